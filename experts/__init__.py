@@ -1,0 +1,1 @@
+"""The models' adapters and the learning. Knows nothing of Kafka, Faust or files of events."""

@@ -1,0 +1,65 @@
+"""The learner's input: what happened to events, in order."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+class Step(IntEnum):
+    """One thing that happened to an event. These numbers are stored in the `outcomes` topic.
+
+    A correction is UNDONE with the old label, then LABELLED with the new one.
+    """
+
+    SERVED = 0
+    """It was predicted. Always an event's first step; it has no label yet."""
+    LABELLED = 1
+    """It had no label, and now this one counts."""
+    UNDONE = 2
+    """This label, with this weight, stops counting: the event has no label again."""
+    WITHDRAWN = 3
+    """It had no label, and now teaches nothing, not even by silence."""
+    REINSTATED = 4
+    """It was withdrawn, and has no label again; LABELLED follows."""
+    SILENT = 5
+    """Its ttl ended with no label, and silence means negative. The label is 0."""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Steps in columns. Times are in seconds, and only roughly ordered, as partitions interleave."""
+
+    step: NDArray[np.uint8]
+    at: Floats
+    """When it happened. For UNDONE, when the label being undone arrived."""
+    served_at: Floats
+    label: Floats
+    """Shape (steps, width); zeros where the step has no label."""
+    weight: Floats
+    """The label's weight; 1 by default."""
+
+
+@dataclass(frozen=True)
+class Receipts:
+    """What the learner needs to remember of how events were served. Others store these bytes and hand them back."""
+
+    layout: bytes
+    """Names the experts and members in a row, so that rows outlive a change of config."""
+    rows: NDArray[np.uint8]
+    """Shape (events, bytes per receipt)."""
+
+
+@dataclass(frozen=True)
+class Events:
+    """Events ready to be blended."""
+
+    answers: Floats
+    """Shape (events, experts, width); NaN where an expert sleeps."""
+    segment: NDArray[np.uint64]
+    """A hash of each event's segment; 0 for none."""
+    context: Floats
+    """Shape (events, context fields); NaN where a field is missing."""

@@ -1,0 +1,1 @@
+"""The application: the service on Kafka, replay, and the command line."""

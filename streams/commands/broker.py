@@ -1,0 +1,2 @@
+def broker() -> None:
+    raise NotImplementedError

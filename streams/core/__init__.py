@@ -1,0 +1,1 @@
+"""What the service and replay decide, with no I/O: batches in, what to emit and store out."""

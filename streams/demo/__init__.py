@@ -1,0 +1,1 @@
+"""The whole service on a private Kafka, on simulated card transactions."""

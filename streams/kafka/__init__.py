@@ -1,0 +1,1 @@
+"""Everything that speaks to Kafka. No other package imports Faust or aiokafka."""

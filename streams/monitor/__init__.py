@@ -1,0 +1,1 @@
+"""What a worker shows over HTTP: metrics, health and the live page."""

@@ -1,0 +1,1 @@
+"""Running the core over a file, and judging the result."""
