@@ -1,0 +1,74 @@
+"""How any client reaches the cluster."""
+
+import os
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from aiokafka.errors import KafkaError
+
+from reweigh.experts.errors import UsageError
+from reweigh.streams.config import Config, TlsSettings
+
+REQUEST_TIMEOUT_MS = 12_000
+"""Short enough that a frozen broker is soon given up for another; longer than the group's session timeout."""
+
+Client = TypeVar("Client")
+
+
+def client_options(config: Config) -> dict[str, Any]:
+    """Return the keyword arguments that every aiokafka client takes."""
+    tls, sasl = config.kafka.tls, config.kafka.sasl
+    options: dict[str, Any] = {
+        "bootstrap_servers": [broker.strip() for broker in config.kafka.brokers.split(",")],
+        "client_id": f"reweigh-{config.name}",
+        "request_timeout_ms": REQUEST_TIMEOUT_MS,
+        "security_protocol": ("SASL_" if sasl else "") + ("SSL" if tls else "PLAINTEXT"),
+    }
+    if tls:
+        options["ssl_context"] = _ssl_context(config, tls)
+    if sasl:
+        if not os.environ.get(sasl.password_env):
+            raise UsageError(f"kafka.sasl: set the environment variable {sasl.password_env} to the password")
+        options["sasl_mechanism"] = sasl.mechanism
+        options["sasl_plain_username"] = sasl.username
+        options["sasl_plain_password"] = os.environ[sasl.password_env]
+    return options
+
+
+def _ssl_context(config: Config, tls: TlsSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=tls.ca and config.folder / tls.ca)
+        if tls.certificate:
+            context.load_cert_chain(config.folder / tls.certificate, tls.key and config.folder / tls.key)
+    except OSError as error:
+        files = ", ".join(filter(None, (tls.ca, tls.certificate, tls.key)))
+        raise UsageError(f"kafka.tls: cannot load {files} as PEM: {error.strerror or error}") from None
+    return context
+
+
+@asynccontextmanager
+async def connected(config: Config, kind: type[Client], **options: Any) -> AsyncIterator[Client]:
+    """Run an aiokafka client for a command, which gives one clear message where the service would wait and retry."""
+    client: Any = kind(**client_options(config) | options)
+    try:
+        try:
+            await client.start()
+        except (KafkaError, OSError, EOFError) as error:
+            raise UsageError(_cannot_connect(config, error)) from None
+        yield client
+    except KafkaError as error:
+        raise UsageError(f"Kafka at {config.kafka.brokers} failed the request: {error}") from None
+    finally:
+        await (client.stop() if hasattr(client, "stop") else client.close())
+
+
+def _cannot_connect(config: Config, error: Exception) -> str:
+    place = f"Kafka at {config.kafka.brokers}"
+    if config.kafka.sasl and "Authentication" in f"{error!r}":
+        return f"{place} refused the login; check kafka.sasl and the password in {config.kafka.sasl.password_env}"
+    secured = [f"kafka.{name}" for name in ("tls", "sasl") if getattr(config.kafka, name)]
+    if secured:
+        return f"cannot reach {place}; check kafka.brokers, and that {' and '.join(secured)} suit that listener"
+    return f"cannot reach {place}; check kafka.brokers, or start a local one with `reweigh broker`"
