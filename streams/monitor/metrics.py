@@ -1,0 +1,138 @@
+"""A worker's vitals as Prometheus metrics, read at each scrape.
+
+A worker's own figures add up across workers. The ensemble's figures are the same on every worker, so a query takes
+them from the one with the latest `reweigh_status_timestamp_seconds`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import get_args
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from reweigh.experts.learning.diagnostics import Diagnostics
+from reweigh.streams.config import Config
+from reweigh.streams.core.records import Reason
+from reweigh.streams.core.status import Status
+from reweigh.streams.monitor.vitals import Histogram, Stage, Vitals
+
+PREFIX = "reweigh_"
+Values = float | Mapping[str, float | None] | None
+
+
+class VitalsCollector(Collector):
+    def __init__(self, vitals: Vitals, config: Config) -> None:
+        self._vitals = vitals
+        self._config = config
+
+    def collect(self) -> Iterator[Metric]:
+        vitals, config = self._vitals, self._config
+        yield gauge("info", "Always 1; names the ensemble.", {config.name: 1}, by="name")
+        yield from _worker(vitals)
+        if vitals.status:
+            yield from _ensemble(vitals.status)
+            yield from _experts(vitals.status.learner)
+        if vitals.status or vitals.ready:
+            yield gauge("weight", "Weight for an event with no segment.", self._weights(), by="expert")
+
+    def _weights(self) -> dict[str, float]:
+        if status := self._vitals.status:
+            return {name: expert.weight for name, expert in status.learner.experts.items()}
+        experts, shadows = self._config.experts, self._config.shadows
+        return {name: 0 if name in shadows else 1 / (len(experts) - len(shadows)) for name in experts}
+
+
+def _worker(vitals: Vitals) -> Iterator[Metric]:
+    lag = {stage: vitals.lag.get(stage, 0) for stage in get_args(Stage)}
+    partitions = {stage: vitals.partitions.get(stage, 0) for stage in get_args(Stage)}
+    rejects = {reason.value: vitals.rejects[reason] for reason in Reason}
+
+    yield gauge("ready", "1 while /readyz succeeds.", vitals.why_not_ready() is None)
+    yield gauge("kafka_reachable", "1 while the worker can reach Kafka.", vitals.kafka_reachable)
+    yield gauge("is_learner", "1 on the worker that runs the learner.", vitals.is_learner)
+    yield gauge("partitions", "Partitions that the worker owns.", partitions, by="stage")
+    yield gauge("lag_records", "Records not yet handled in the worker's partitions.", lag, by="stage")
+    yield gauge("pending_events", "Events held in the worker's partitions.", sum(vitals.pending.values()))
+    yield gauge("weights_age_seconds", "Time since the learner published the weights in use.", vitals.weights_age())
+    yield gauge("restoring_partitions", "Partitions being restored now.", vitals.restoring)
+    yield counter("predictions", "Predictions committed.", vitals.predictions)
+    yield counter("rejects", "Records sent to the rejects topic.", rejects, by="reason")
+    yield counter("lost_records", "Input that retention removed before it was read.", vitals.lost_records)
+    yield counter("gaps", "Times that dropped batches were read again.", vitals.gaps)
+    yield counter("restores", "Partitions restored from the changelog.", vitals.restores)
+    yield counter("restore_seconds", "Time spent restoring.", vitals.restore_seconds)
+    yield histogram("latency_seconds", "From an event's timestamp to its prediction's commit.", vitals.latency)
+    yield histogram("label_delay_seconds", "From an event's timestamp to its label's.", vitals.label_delay)
+
+
+def _ensemble(status: Status) -> Iterator[Metric]:
+    learner, tally = status.learner, status.tally
+
+    yield gauge("status_timestamp_seconds", "When the learner published these figures.", status.published_at)
+    yield gauge("weights_version", "The version of the learner's state.", learner.version)
+    yield gauge("learned_events", "Events whose label counts now.", learner.learned)
+    yield gauge("loss", "The ensemble's mean squared error.", learner.loss)
+    yield gauge("recent_loss", "The same over recent labels.", learner.recent_loss)
+    yield gauge("baseline_loss", "Loss of equal weights and of the best expert.", learner.baselines, by="baseline")
+    yield gauge("baseline_recent_loss", "The same over recent labels.", learner.recent_baselines, by="baseline")
+    yield gauge("weight_entropy", "Entropy of the weights, in nats.", learner.entropy)
+    yield gauge("effective_experts", "1 over the sum of the squared weights.", learner.effective_experts)
+    yield gauge("segments", "Segments with weights of their own.", learner.segments)
+    yield gauge("frozen", "1 while an operator has frozen learning.", learner.frozen)
+    yield gauge("pinned", "1 while an operator has pinned the weights.", learner.pinned)
+    yield gauge("labels_stalled", "1 while labels come far below their usual rate.", learner.labels_stalled)
+    yield gauge("waiting_labels", "Labels held with no event to join.", tally.waiting_labels)
+    yield counter("ensemble_predictions", "Predictions since the ensemble began.", tally.predictions)
+    yield counter("matched_events", "Events that got a label or a withdrawal.", tally.matched)
+    yield counter("silent_events", "Events whose ttl ended with no label.", tally.silences)
+    yield counter("corrections", "Labels that replaced an earlier one.", tally.corrections)
+    yield counter("withdrawals", "Null labels.", tally.withdrawals)
+    yield counter("late_labels", "Labels that came after their event's ttl.", tally.late_labels)
+    yield counter("orphan_labels", "Labels whose own ttl ended with no event.", tally.orphan_labels)
+    yield counter("late_answers", "Answers that came after the prediction.", tally.late_answers)
+    yield counter("repeats", "Events and labels that changed nothing.", tally.repeats)
+
+
+def _experts(learner: Diagnostics) -> Iterator[Metric]:
+    def each(field: str) -> dict[str, float | None]:
+        return {name: getattr(expert, field) for name, expert in learner.experts.items()}
+
+    def whether(field: str) -> dict[str, float | None]:
+        return {name: bool(value) for name, value in each(field).items()}
+
+    yield gauge("expert_loss", "Mean squared error on the events that it answered.", each("loss"), by="expert")
+    yield gauge("expert_recent_loss", "The same over recent labels.", each("recent_loss"), by="expert")
+    yield gauge("expert_performance", "P: smoothed negative loss.", each("performance"), by="expert")
+    yield gauge("expert_coherence", "C: smoothed agreement with the others.", each("coherence"), by="expert")
+    yield gauge("expert_shadow", "1 if it is scored but given no weight.", whether("shadow"), by="expert")
+    yield gauge("expert_benched", "1 while the guard or an operator benches it.", whether("benched"), by="expert")
+    yield gauge("expert_suspect", "1 while the guard finds its answers odd.", whether("alert"), by="expert")
+    yield counter("expert_benchings", "Times that it was benched.", each("benchings"), by="expert")
+
+
+def gauge(name: str, meaning: str, values: Values, by: str | None = None) -> Metric:
+    return _fill(GaugeMetricFamily(PREFIX + name, meaning, labels=[by] if by else []), values)
+
+
+def counter(name: str, meaning: str, values: Values, by: str | None = None) -> Metric:
+    return _fill(CounterMetricFamily(PREFIX + name, meaning, labels=[by] if by else []), values)
+
+
+def histogram(name: str, meaning: str, seen: Histogram) -> Metric:
+    buckets = _buckets(seen.bounds.tolist(), seen.counts.tolist())
+    return HistogramMetricFamily(PREFIX + name, meaning, buckets=buckets, sum_value=seen.total)
+
+
+def _fill(family: GaugeMetricFamily | CounterMetricFamily, values: Values) -> Metric:
+    """A figure that is not known yet has no sample, which a chart shows as a gap rather than as zero."""
+    samples = [([key], value) for key, value in values.items()] if isinstance(values, Mapping) else [([], values)]
+    for labels, value in samples:
+        if value is not None:
+            family.add_metric(labels, float(value))
+    return family
+
+
+def _buckets(bounds: Sequence[float], counts: Sequence[int]) -> list[tuple[str, float]]:
+    return list(zip([*map(floatToGoString, bounds), "+Inf"], accumulate(counts), strict=True))

@@ -1,0 +1,93 @@
+"""What a worker knows of itself. The worker writes here once a batch; metrics, probes and the live page read."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reweigh.streams.core.status import Status
+
+Stage = Literal["intake", "ledger", "learner"]
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+LATENCY_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, MINUTE, 10 * MINUTE, HOUR)
+DELAY_BOUNDS = (
+    *(0.1, 1, 2.5, 5, 10, 30, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 8 * HOUR),
+    *(days * DAY for days in (1, 2, 4, 7, 14, 21, 30, 45, 60, 90, 120, 180, 365)),
+)
+HEARTBEAT_TIMEOUT_S = 60
+
+
+class Histogram:
+    """Counts durations in seconds, an array at a time."""
+
+    def __init__(self, bounds: Sequence[float]) -> None:
+        self.bounds = np.array(bounds, dtype=float)
+        self.counts = np.zeros(len(bounds) + 1, dtype=np.int64)
+        """Not cumulative. The last is for values above every bound."""
+        self.total = 0.0
+
+    def observe(self, seconds: ArrayLike) -> None:
+        """A negative duration, from clocks that disagree or a label ahead of its event, counts as zero."""
+        values = np.asarray(seconds, dtype=float)
+        values = np.maximum(values[np.isfinite(values)], 0)
+        self.counts += np.bincount(np.searchsorted(self.bounds, values), minlength=len(self.counts))
+        self.total += float(values.sum())
+
+
+@dataclass
+class Vitals:
+    """Every figure is this worker's own, but for `status`, which is the whole ensemble's."""
+
+    expert_health: Callable[[], Mapping[str, Any]] = dict
+    ready: bool = False
+    """It has loaded the weights and joined the group, and is not stopping."""
+    kafka_reachable: bool = False
+    is_learner: bool = False
+    status: Status | None = None
+
+    predictions: int = 0
+    """Committed since the process started."""
+    rejects: Counter[str] = field(default_factory=Counter)
+    """Committed since the process started, by reason."""
+    pending: dict[int, int] = field(default_factory=dict)
+    """Events held in each ledger partition that it owns now."""
+    latency: Histogram = field(default_factory=lambda: Histogram(LATENCY_BOUNDS))
+    """From an event's Kafka timestamp to the commit of its prediction."""
+    label_delay: Histogram = field(default_factory=lambda: Histogram(DELAY_BOUNDS))
+    """From an event's Kafka timestamp to its label's."""
+
+    lag: dict[Stage, int] = field(default_factory=dict)
+    """Records not yet handled, in the partitions that it owns."""
+    partitions: dict[Stage, int] = field(default_factory=dict)
+    lost_records: int = 0
+    """Input that retention removed before it was read."""
+    gaps: int = 0
+    restores: int = 0
+    restore_seconds: float = 0.0
+    restoring: int = 0
+    """Partitions being restored now."""
+
+    started_at: float = field(default_factory=time.time)
+    heartbeat: float = field(default_factory=time.monotonic)
+
+    def beat(self) -> None:
+        """Call every few seconds while the worker makes progress or waits for Kafka, which no restart would help."""
+        self.heartbeat = time.monotonic()
+
+    def why_unhealthy(self) -> str | None:
+        silent = time.monotonic() - self.heartbeat
+        return f"no progress for {silent:.0f} s" if silent > HEARTBEAT_TIMEOUT_S else None
+
+    def why_not_ready(self) -> str | None:
+        if not self.kafka_reachable:
+            return "Kafka is not reachable"
+        return self.why_unhealthy() if self.ready else "starting or stopping"
+
+    def weights_age(self) -> float:
+        """Seconds since the learner last vouched for the weights in use; since the start if it never has."""
+        return max(0.0, time.time() - (self.status.published_at if self.status else self.started_at))
