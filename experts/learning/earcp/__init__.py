@@ -1,0 +1,1 @@
+"""EARCP as published and as corrected, in parts that compose, and Hedge, its published baseline."""
