@@ -1,0 +1,279 @@
+"""The Grafana dashboard. After a change, run `uv run python deploy/grafana/dashboard.py` to write its JSON again."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Any
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import common as options
+from grafana_foundation_sdk.models import dashboard as models
+
+JSON = Path(__file__).parent / "dashboards" / "reweigh.json"
+DATASOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
+Panel = stat.Panel | timeseries.Panel
+
+
+def is_it_working() -> Iterator[Panel]:
+    yield tile("Workers ready", "Workers whose /readyz succeeds.", total(now("ready")), colours={0: "red", 1: "green"})
+    yield tile("Predictions", "Committed by all workers.", total(rate("predictions_total")), unit="ops")
+    yield tile("Latency, p99", "From an event's timestamp to its prediction.", quantile(0.99, "latency"), unit="s")
+    yield tile(
+        "Age of the weights",
+        "The oldest that a worker serves with. The learner publishes every few seconds, even when idle.",
+        f"max({now('weights_age_seconds')})",
+        unit="s",
+        colours={0: "green", 30: "orange", 120: "red"},
+    )
+    yield tile("Lag", "Records that no worker has handled yet.", total(now("lag_records")))
+    yield tile(
+        "Input lost",
+        "Records that retention removed before they were read, in the time shown.",
+        total(f"increase({now('lost_records_total')}[$__range])"),
+        colours={0: "green", 1: "red"},
+    )
+    yield chart("Predictions by worker", "Committed.", {"{{instance}}": rate("predictions_total")}, unit="ops")
+    yield chart(
+        "Latency",
+        "From an event's Kafka timestamp to the commit of its prediction, so a backlog shows here.",
+        {"p50": quantile(0.5, "latency"), "p99": quantile(0.99, "latency")},
+        unit="s",
+    )
+    yield chart("Lag by stage", "Records not yet handled.", {"{{stage}}": total(now("lag_records"), "stage")})
+    yield chart(
+        "Rejects",
+        "Records sent to the rejects topic, by reason.",
+        {"{{reason}}": total(rate("rejects_total"), "reason")},
+        unit="ops",
+    )
+    yield chart(
+        "Expert latency, p99",
+        "How long each expert takes over a batch.",
+        {"{{expert}}": quantile(0.99, "expert_latency", "expert")},
+        unit="s",
+    )
+    yield chart(
+        "Expert failures",
+        "Events that an expert was asked about and gave no usable answer to.",
+        {"{{expert}}": total(rate("expert_failures_total"), "expert")},
+        unit="ops",
+    )
+    yield chart(
+        "Restores and gaps",
+        "Both follow a worker joining or leaving. If they go on, a worker keeps losing its partitions.",
+        {
+            "restoring now": total(now("restoring_partitions")),
+            "restores": total(f"increase({now('restores_total')}[$__rate_interval])"),
+            "gaps read again": total(f"increase({now('gaps_total')}[$__rate_interval])"),
+        },
+    )
+    yield chart("Partitions by worker", "Over all stages.", {"{{instance}}": total(now("partitions"), "instance")})
+    yield chart("Memory by worker", "Resident.", {"{{instance}}": 'process_resident_memory_bytes{job="$job"}'}, "bytes")
+
+
+def is_it_beating_my_best_model() -> Iterator[Panel]:
+    for baseline, words in (("best", "the best expert"), ("mean", "equal weights")):
+        for prefix, span in (("recent_", "recently"), ("", "overall")):
+            theirs = newest(now(f"baseline_{prefix}loss", baseline=baseline))
+            yield tile(
+                f"Gain over {words}, {span}",
+                f"How much lower the ensemble's loss is than that of {words}. Below zero, it is higher.",
+                f"1 - {newest(now(f'{prefix}loss'))} / {theirs}",
+                unit="percentunit",
+                colours={-1: "red", -0.05: "orange", 0: "green"},
+            ).span(6)
+    yield chart(
+        "Recent loss against the baselines",
+        "Mean squared error over recent labels; lower is better. The best expert is chosen in hindsight.",
+        {
+            "ensemble": newest(now("recent_loss")),
+            "best expert": newest(now("baseline_recent_loss", baseline="best")),
+            "equal weights": newest(now("baseline_recent_loss", baseline="mean")),
+        },
+    ).span(12)
+    yield chart(
+        "Recent loss by expert",
+        "Each expert is scored on the events that it answered, shadows and benched experts included.",
+        {"ensemble": newest(now("recent_loss")), **by_expert("expert_recent_loss")},
+    ).span(12)
+
+
+def which_model_is_trusted_and_why() -> Iterator[Panel]:
+    yes_or_no = [models.ValueMap({"0": models.ValueMappingResult("no"), "1": models.ValueMappingResult("yes")})]
+    caution = {0: "green", 1: "orange"}
+    benched = total(newest(now("expert_benched"), "expert"))
+    yield tile("Effective experts", "1 over the sum of the squared weights.", newest(now("effective_experts")))
+    yield tile("Entropy", "Of the weights, in nats. 0 means that one expert has it all.", newest(now("weight_entropy")))
+    yield tile("Benched", "Experts that the guard or an operator has benched.", benched, colours=caution)
+    yield tile("Frozen", "By `reweigh control`.", newest(now("frozen")), colours=caution).mappings([*yes_or_no])
+    yield tile("Pinned", "By `reweigh control`.", newest(now("pinned")), colours=caution).mappings([*yes_or_no])
+    yield tile("Version", "Of the learner's state.", newest(now("weights_version")), unit="none")
+    yield (
+        chart("Weights", "For an event with no segment that every expert answered.", by_expert("weight"), "percentunit")
+        .stacking(common.StackingConfig().mode(options.StackingMode.NORMAL))
+        .fill_opacity(60)
+        .max(1)
+        .span(24)
+    )
+    yield chart("Performance (P)", "Smoothed negative loss; higher is better.", by_expert("expert_performance"))
+    yield chart("Coherence (C)", "Smoothed agreement with the other experts.", by_expert("expert_coherence"))
+    yield chart(
+        "The guard",
+        "1: an expert's answers look odd. 2: it is benched. `reweigh status` says why.",
+        {"{{expert}}": newest(f"clamp_max({now('expert_suspect')} + 2 * {now('expert_benched')}, 2)", "expert")},
+    ).max(2)
+
+
+def are_labels_arriving() -> Iterator[Panel]:
+    matched, silent = (newest(now(f"{kind}_events_total")) for kind in ("matched", "silent"))
+    yield tile(
+        "Label feed",
+        "Stalled when labels come far below their usual rate. Silence then teaches nothing.",
+        newest(now("labels_stalled")),
+        colours={0: "green", 1: "red"},
+    ).mappings(
+        [models.ValueMap({"0": models.ValueMappingResult("flowing"), "1": models.ValueMappingResult("stalled")})]
+    )
+    yield tile("Learned", "Events whose label counts now.", newest(now("learned_events")))
+    yield tile("Pending", "Events whose ttl has not ended.", total(now("pending_events")))
+    yield tile("Waiting labels", "Labels that have no event to join yet.", newest(now("waiting_labels")))
+    yield tile(
+        "Match rate",
+        "The share of all predictions that have had a label. Young events hold it down.",
+        f"{matched} / {newest(now('ensemble_predictions_total'))}",
+        unit="percentunit",
+    )
+    yield tile("Ended in silence", "Events whose ttl ended with no label.", silent)
+    yield chart(
+        "Labels",
+        "Late labels and orphans teach nothing: look at ttl, and at whether both topics write ids alike.",
+        {
+            "matched": newest(rate("matched_events_total")),
+            "corrections": newest(rate("corrections_total")),
+            "withdrawals": newest(rate("withdrawals_total")),
+            "late": newest(rate("late_labels_total")),
+            "orphans": newest(rate("orphan_labels_total")),
+        },
+        unit="ops",
+    )
+    yield chart(
+        "Label delay",
+        "From an event to its label. If p99 nears ttl, labels are being cut off.",
+        {"p50": quantile(0.5, "label_delay"), "p99": quantile(0.99, "label_delay")},
+        unit="s",
+    )
+    yield chart("Pending events", "Held on disk until their ttl ends.", {"pending": total(now("pending_events"))})
+
+
+QUESTIONS = {
+    "Is it working?": is_it_working,
+    "Is it beating my best model?": is_it_beating_my_best_model,
+    "Which model is trusted, and why?": which_model_is_trusted_and_why,
+    "Are labels arriving?": are_labels_arriving,
+}
+
+
+def now(metric: str, **labels: str) -> str:
+    matchers = ", ".join(f'{name}="{value}"' for name, value in {"job": "$job", **labels}.items())
+    return f"reweigh_{metric}{{{matchers}}}"
+
+
+def rate(metric: str) -> str:
+    return f"rate({now(metric)}[$__rate_interval])"
+
+
+def total(query: str, by: str = "") -> str:
+    """For a figure of which each worker has a part."""
+    return f"sum by ({by}) ({query})" if by else f"sum({query})"
+
+
+def newest(query: str, by: str = "") -> str:
+    """For a figure that every worker repeats. A worker cut off from Kafka repeats an old one, so take the latest."""
+    latest = f"{query} and on (instance) topk(1, {now('status_timestamp_seconds')})"
+    return f"max by ({by}) ({latest})" if by else f"max({latest})"
+
+
+def quantile(share: float, histogram: str, *by: str) -> str:
+    return f"histogram_quantile({share}, {total(rate(f'{histogram}_seconds_bucket'), ', '.join(['le', *by]))})"
+
+
+def by_expert(metric: str) -> dict[str, str]:
+    return {"{{expert}}": newest(now(metric), "expert")}
+
+
+def tile(
+    title: str, meaning: str, query: str, unit: str = "short", colours: Mapping[float, str] | None = None
+) -> stat.Panel:
+    """`colours` gives the value at which each colour begins; the first also covers all below."""
+    steps = [models.Threshold(start, colour) for start, colour in (colours or {0: "text"}).items()]
+    steps[0].value = None
+    return (
+        stat.Panel()
+        .title(title)
+        .description(meaning)
+        .datasource(DATASOURCE)
+        .with_target(prometheus.Dataquery().expr(query).instant().ref_id("A"))
+        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+        .graph_mode(options.BigValueGraphMode.NONE)
+        .color_mode(options.BigValueColorMode.VALUE)
+        .thresholds(dashboard.ThresholdsConfig().mode(models.ThresholdsMode.ABSOLUTE).steps(steps))
+        .unit(unit)
+        .span(4)
+        .height(4)
+    )
+
+
+def chart(title: str, meaning: str, queries: Mapping[str, str], unit: str = "short") -> timeseries.Panel:
+    targets: list[Any] = [
+        prometheus.Dataquery().expr(query).range().legend_format(legend).ref_id(letter)
+        for letter, (legend, query) in zip(ascii_uppercase, queries.items(), strict=False)
+    ]
+    return (
+        timeseries.Panel()
+        .title(title)
+        .description(meaning)
+        .datasource(DATASOURCE)
+        .targets(targets)
+        .legend(common.VizLegendOptions().show_legend(True).placement(options.LegendPlacement.BOTTOM))
+        .tooltip(common.VizTooltipOptions().mode(options.TooltipDisplayMode.MULTI).sort(options.SortOrder.DESCENDING))
+        .show_points(options.VisibilityMode.NEVER)
+        .axis_soft_min(0)
+        .unit(unit)
+        .span(8)
+        .height(8)
+    )
+
+
+def render() -> str:
+    job = (
+        dashboard.QueryVariable("job")
+        .id("job")
+        .label("Ensemble")
+        .datasource(DATASOURCE)
+        .query("label_values(reweigh_info, job)")
+        .refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
+    )
+    board = (
+        dashboard.Dashboard("reweigh")
+        .uid("reweigh")
+        .time("now-30m", "now")
+        .refresh("10s")
+        .tooltip(models.DashboardCursorSync.CROSSHAIR)
+        .with_variable(
+            dashboard.DatasourceVariable("datasource").id("datasource").label("Data source").type("prometheus")
+        )
+        .with_variable(job)
+    )
+    for question, answer in QUESTIONS.items():
+        board.with_row(dashboard.Row(question))
+        for panel in answer():
+            board.with_panel(panel)
+    built = board.build()
+    for number, placed in enumerate(built.panels or [], 1):
+        placed.id_val = number
+    return JSONEncoder(sort_keys=True, indent=1).encode(built) + "\n"
+
+
+if __name__ == "__main__":
+    JSON.write_text(render())

@@ -1,0 +1,130 @@
+# Scrape each ensemble's workers as one job whose name begins with "reweigh".
+groups:
+  - name: reweigh-service
+    rules:
+      - alert: ReweighDown
+        expr: |
+          count by (job) (up{job=~"reweigh.*"}) unless on (job) reweigh_ready == 1
+          or absent(up{job=~"reweigh.*"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker is ready, so nothing is predicted.
+          action: Read a worker's /readyz and its log. Events wait in Kafka for as long as their topic keeps them.
+
+      - alert: ReweighWorkerNotReady
+        expr: up{job=~"reweigh.*"} unless on (job, instance) reweigh_ready == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is down or not ready."
+          action: Read its /readyz and its log. The other workers take over its partitions.
+
+      - alert: ReweighFallingBehind
+        expr: |
+          sum by (job, stage) (reweigh_lag_records) > 100
+          and sum by (job, stage) (deriv(reweigh_lag_records[10m])) >= 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.stage }} stage has a backlog that is not shrinking."
+          action: Look for a slow expert, then add workers, up to the number of partitions.
+
+      - alert: ReweighInputLost
+        # A worker finds the loss as it starts, often before its first scrape, where increase() alone would miss it.
+        expr: |
+          increase(reweigh_lost_records_total[1h]) > 0
+          or reweigh_lost_records_total > 0 and time() - process_start_time_seconds < 3600
+        labels: {severity: critical}
+        annotations:
+          summary: Retention removed input before it was read.
+          action: The log names the topic and offsets. Send those records again, and raise the topic's retention.
+
+      - alert: ReweighRejecting
+        expr: |
+          sum by (job, reason) (rate(reweigh_rejects_total[10m]))
+          > on (job) group_left 0.01 * sum by (job) (rate(reweigh_predictions_total[10m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1 record for every 100 predictions is rejected as {{ $labels.reason }}."
+          action: Read the rejects topic, whose headers say where each record came from, and fix its producer.
+
+      - alert: ReweighWeightsStale
+        expr: reweigh_weights_age_seconds > 120 and reweigh_ready == 1
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is serving with weights that the learner has stopped renewing."
+          action: Read the log of the worker whose reweigh_is_learner is 1, and restart it. Predictions go on meanwhile.
+
+      - alert: ReweighExpertFailing
+        expr: |
+          sum by (job, expert) (rate(reweigh_expert_failures_total[5m]))
+          > 0.05 * sum by (job, expert) (rate(reweigh_expert_asked_total[5m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.expert }} fails on over 5% of events."
+          action: The reason label of reweigh_expert_failures_total and the log say how. The other experts share its weight.
+
+  - name: reweigh-ensemble
+    rules:
+      # Every worker repeats the ensemble's figures. These alerts believe the one that heard from the learner last.
+      - record: instance:reweigh_status_timestamp_seconds:top1
+        expr: topk by (job) (1, reweigh_status_timestamp_seconds)
+
+      - alert: ReweighExpertSuspect
+        expr: |
+          max by (job, expert) (
+            (reweigh_expert_suspect == 1 unless reweigh_expert_benched == 1)
+            and on (job, instance) instance:reweigh_status_timestamp_seconds:top1
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.expert }} has begun to disagree with the others, and still has its weight."
+          action: It is broken, or it alone sees an attack. Look at its latest answers; if it is broken, bench it.
+
+      - alert: ReweighExpertBenched
+        expr: |
+          max by (job, expert) (
+            reweigh_expert_benched == 1 and on (job, instance) instance:reweigh_status_timestamp_seconds:top1
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.expert }} is benched."
+          action: reweigh status says why. Mend the model or its features, or release it if it is right.
+
+      - alert: ReweighLabelsStalled
+        expr: |
+          max by (job) (
+            reweigh_labels_stalled == 1 and on (job, instance) instance:reweigh_status_timestamp_seconds:top1
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Labels are coming far below their usual rate.
+          action: Check the producer of the labels topic, and send what it missed before ttl ends.
+
+      - alert: ReweighWorseThanBestExpert
+        expr: |
+          max by (job) (
+            reweigh_recent_loss > ignoring (baseline) 1.1 * reweigh_baseline_recent_loss{baseline="best"}
+            and on (job, instance) instance:reweigh_status_timestamp_seconds:top1
+          )
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: The ensemble's recent loss has been over 10% above its best expert's for six hours.
+          action: Look in reweigh status for a forgotten freeze, pin or bench. If bad labels taught it, roll back.
+
+      - alert: ReweighHeldByOperator
+        expr: |
+          max by (job) (
+            reweigh_frozen + reweigh_pinned > 0 and on (job, instance) instance:reweigh_status_timestamp_seconds:top1
+          )
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: The weights have been frozen or pinned for a day.
+          action: Thaw them when the reason has passed.

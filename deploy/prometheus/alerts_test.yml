@@ -1,0 +1,121 @@
+# promtool test rules deploy/prometheus/alerts_test.yml
+# Each check lists every alert that fires, so it also shows that the others stay quiet.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: one worker stops, then the other loses Kafka
+    input_series:
+      - {series: 'up{job="reweigh", instance="a"}', values: 1x30}
+      - {series: 'up{job="reweigh", instance="b"}', values: 1x4 0x25}
+      - {series: 'up{job="other", instance="c"}', values: 0x30}
+      - {series: 'reweigh_ready{job="reweigh", instance="a"}', values: 1x19 0x10}
+      - {series: 'reweigh_ready{job="reweigh", instance="b"}', values: 1x4 stale}
+    promql_expr_test:
+      - {expr: &firing 'sum without (job, alertstate, severity) (ALERTS{alertstate="firing"})', eval_time: 9m}
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="ReweighWorkerNotReady", instance="b"}', value: 1}]
+      - expr: *firing
+        eval_time: 22m
+        exp_samples:
+          - {labels: '{alertname="ReweighWorkerNotReady", instance="b"}', value: 1}
+          - {labels: '{alertname="ReweighDown"}', value: 1}
+
+  - name: there is no worker to scrape
+    promql_expr_test:
+      - {expr: *firing, eval_time: 2m, exp_samples: [{labels: '{alertname="ReweighDown"}', value: 1}]}
+
+  - name: a backlog that grows alerts, and one that drains does not
+    input_series:
+      - &up {series: 'up{job="reweigh", instance="a"}', values: 1x1500}
+      - &ready {series: 'reweigh_ready{job="reweigh", instance="a"}', values: 1x1500}
+      - {series: 'reweigh_lag_records{job="reweigh", instance="a", stage="intake"}', values: 1000+1000x30}
+      - {series: 'reweigh_lag_records{job="reweigh", instance="a", stage="ledger"}', values: 90000-1000x30}
+      - {series: 'reweigh_lag_records{job="reweigh", instance="a", stage="learner"}', values: 3x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m}
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="ReweighFallingBehind", stage="intake"}', value: 1}]
+
+  - name: input is lost before the first scrape, and again later
+    input_series:
+      - *up
+      - *ready
+      - {series: 'process_start_time_seconds{job="reweigh", instance="a"}', values: 0x200}
+      - {series: 'reweigh_lost_records_total{job="reweigh", instance="a"}', values: 50x99 70x100}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m, exp_samples: &lost [{labels: '{alertname="ReweighInputLost", instance="a"}', value: 1}]}
+      - {expr: *firing, eval_time: 90m}
+      - {expr: *firing, eval_time: 101m, exp_samples: *lost}
+
+  - name: many rejects and failures alert, and a few do not
+    input_series:
+      - *up
+      - *ready
+      - {series: 'reweigh_predictions_total{job="reweigh", instance="a"}', values: 0+1000x30}
+      - {series: 'reweigh_rejects_total{job="reweigh", instance="a", reason="no_id"}', values: 0+20x30}
+      - {series: 'reweigh_rejects_total{job="reweigh", instance="a", reason="bad_json"}', values: 0+5x30}
+      - {series: 'reweigh_expert_asked_total{job="reweigh", instance="a", expert="x"}', values: 0+1000x30}
+      - {series: 'reweigh_expert_asked_total{job="reweigh", instance="a", expert="y"}', values: 0+1000x30}
+      - {series: 'reweigh_expert_failures_total{job="reweigh", instance="a", expert="x", reason="timeout"}', values: 0+90x30}
+      - {series: 'reweigh_expert_failures_total{job="reweigh", instance="a", expert="y", reason="timeout"}', values: 0+10x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="ReweighRejecting", reason="no_id"}', value: 1}
+          - {labels: '{alertname="ReweighExpertFailing", expert="x"}', value: 1}
+
+  - name: the learner stops publishing
+    input_series:
+      - *up
+      - *ready
+      - {series: 'reweigh_weights_age_seconds{job="reweigh", instance="a"}', values: 2x9 60+60x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 12m}
+      - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="ReweighWeightsStale", instance="a"}', value: 1}]}
+
+  - name: a suspect expert is benched, then let back, while one worker repeats old figures
+    input_series:
+      - *up
+      - *ready
+      - &status {series: 'reweigh_status_timestamp_seconds{job="reweigh", instance="a"}', values: 1+60x1500}
+      - {series: 'reweigh_expert_suspect{job="reweigh", instance="a", expert="x"}', values: 0x4 1x9 0x9}
+      - {series: 'reweigh_expert_benched{job="reweigh", instance="a", expert="x"}', values: 0x9 1x4 0x9}
+      - {series: 'reweigh_status_timestamp_seconds{job="reweigh", instance="b"}', values: 0x30}
+      - {series: 'reweigh_expert_benched{job="reweigh", instance="b", expert="y"}', values: 1x30}
+      - {series: 'reweigh_labels_stalled{job="reweigh", instance="b"}', values: 1x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m}
+      - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="ReweighExpertSuspect", expert="x"}', value: 1}]}
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="ReweighExpertBenched", expert="x"}', value: 1}]}
+      - {expr: *firing, eval_time: 20m}
+
+  - name: the label feed dies
+    input_series:
+      - *up
+      - *ready
+      - *status
+      - {series: 'reweigh_labels_stalled{job="reweigh", instance="a"}', values: 0x9 1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 20m}
+      - {expr: *firing, eval_time: 25m, exp_samples: [{labels: '{alertname="ReweighLabelsStalled"}', value: 1}]}
+
+  - name: a forgotten freeze lets the best expert pull ahead
+    input_series:
+      - *up
+      - *ready
+      - *status
+      - {series: 'reweigh_frozen{job="reweigh", instance="a"}', values: 1x1500}
+      - {series: 'reweigh_pinned{job="reweigh", instance="a"}', values: 0x1500}
+      - {series: 'reweigh_recent_loss{job="reweigh", instance="a"}', values: 1.05x599 1.2x900}
+      - {series: 'reweigh_baseline_recent_loss{job="reweigh", instance="a", baseline="best"}', values: 1x1500}
+      - {series: 'reweigh_baseline_recent_loss{job="reweigh", instance="a", baseline="mean"}', values: 0.5x1500}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 15h}
+      - {expr: *firing, eval_time: 16h, exp_samples: [&worse {labels: '{alertname="ReweighWorseThanBestExpert"}', value: 1}]}
+      - expr: *firing
+        eval_time: 24h
+        exp_samples: [*worse, {labels: '{alertname="ReweighHeldByOperator"}', value: 1}]
