@@ -1,0 +1,45 @@
+"""How numbers and times are spelt in cells, as DuckDB macros. Each gives NULL for a cell that it cannot read."""
+
+from reweigh.streams.core.records import MILLISECONDS_FROM
+
+BLANKS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-")
+"""What tools write for a missing number or time. In an id or a segment they are text: NA is Namibia."""
+
+GAPS = " \u00a0\u202f\u2019"
+DAY_FIRST = ("%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y")
+MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y")
+UNAMBIGUOUS = ("%Y%m%d", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y", "%Y-%m-%d")
+CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S %z", "T%H%M%SZ")
+
+
+def _number(name: str, mark: str, group: str) -> str:
+    digits = rf"([1-9]\d{{0,2}}([{group}''{GAPS}]\d{{3}})+|\d*)"
+    return rf"""create macro {name}(cell) as
+        case when regexp_full_match(cell, '[+−-]?{digits}([{mark}]\d*)?([eE][+-]?\d+)?[{GAPS}]?%?')
+        then try_cast(translate(cell, '−{mark}{group}%''{GAPS}', '-.') as double) / if(suffix(cell, '%'), 100, 1)
+        when not regexp_matches(cell, '\d') then try_cast(cell as double) end;"""
+
+
+def _date(name: str, days: tuple[str, ...]) -> str:
+    formats = [day + clock for day in days for clock in CLOCKS]
+    return rf"""create macro {name}(cell) as
+        if(regexp_matches(cell, '\d{{4}}'), epoch(try_strptime(cell, {formats})), null);"""
+
+
+MACROS = rf"""
+create macro is_blank(cell) as
+    cell is null or (strlen(cell) <= 4 and lower(cell) in ({", ".join(f"'{blank}'" for blank in BLANKS)}));
+{_number("with_point", ".", ",")}
+{_number("with_comma", ",", ".")}
+create macro truth(cell) as case when lower(cell) in ('true', 'yes') then 1 when lower(cell) in ('false', 'no') then 0 end;
+create macro from_epoch(number) as case
+    when not isfinite(number) then null
+    when abs(number) >= {MILLISECONDS_FROM * 1e6} then number / 1e9
+    when abs(number) >= {MILLISECONDS_FROM * 1e3} then number / 1e6
+    when abs(number) >= {MILLISECONDS_FROM} then number / 1e3
+    else number end;
+create macro from_iso(cell) as
+    if(regexp_matches(cell, '^\d{{4}}[-/]'), epoch_us(try_cast(cell as timestamptz)) / 1e6, null);
+{_date("day_first", DAY_FIRST + UNAMBIGUOUS)}
+{_date("month_first", MONTH_FIRST + UNAMBIGUOUS)}
+"""
