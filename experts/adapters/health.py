@@ -1,0 +1,99 @@
+"""How each expert is doing, as one worker sees it."""
+
+import logging
+import math
+import time
+from bisect import bisect_left
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+log = logging.getLogger(__name__)
+
+Reason = Literal["error", "timeout", "unavailable", "invalid", "out_of_range"]
+REASONS: tuple[Reason, ...] = get_args(Reason)
+LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
+ALERT_AFTER_FAILURES = 20
+ALERT_AFTER_SILENCE = 1000
+LOG_EVERY = 60.0
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands in the place of an answer that could not be had."""
+
+    reason: Reason
+    detail: str
+
+
+@dataclass(frozen=True)
+class Health:
+    """Counts since the start. Every event that an expert was asked about is answered, silent or a failure."""
+
+    answered: int
+    silent: int
+    failures: dict[Reason, int]
+    latency_counts: tuple[int, ...]
+    """Calls by duration, not cumulative: one count for each of `LATENCY_BOUNDS`, then one for longer calls."""
+    latency_seconds: float
+    """The duration of all calls together."""
+    alert: str | None
+    """What is wrong now. It may quote a user's text."""
+
+
+class Chart:
+    """The running record of one expert, from which its `Health` is read."""
+
+    def __init__(self, name: str) -> None:
+        self._alerts: dict[str, str] = {}
+        """What is wrong now, by who says so."""
+        self._name = name
+        self._answered = 0
+        self._silent = 0
+        self._failures = dict.fromkeys(REASONS, 0)
+        self._failed_since_answer = 0
+        self._last_failure = ""
+        self._latency_counts = [0] * (len(LATENCY_BOUNDS) + 1)
+        self._latency_seconds = 0.0
+        self._logged_at: dict[str, float] = {}
+
+    def answered(self, events: int) -> None:
+        if events:
+            self._answered += events
+            self._failed_since_answer = 0
+
+    def silent(self, events: int) -> None:
+        self._silent += events
+
+    def failed(self, failure: Failure, events: int) -> None:
+        if events:
+            self._failures[failure.reason] += events
+            self._failed_since_answer += events
+            self._last_failure = failure.detail
+            self._warn(failure.reason, f"gave no answer to {events:,} of a batch's events: {failure.detail}")
+
+    def called(self, seconds: float) -> None:
+        self._latency_counts[bisect_left(LATENCY_BOUNDS, seconds)] += 1
+        self._latency_seconds += seconds
+
+    def alert(self, source: str, text: str | None) -> None:
+        """Raise an alert, or with None end it."""
+        if text is None:
+            self._alerts.pop(source, None)
+        else:
+            self._alerts[source] = text
+            self._warn(f"alert:{source}", text)
+
+    def health(self) -> Health:
+        alert = next(iter(self._alerts.copy().values()), None)
+        if not alert and self._failed_since_answer >= ALERT_AFTER_FAILURES:
+            alert = f"keeps failing: {self._last_failure}"
+        if not alert and not self._answered and self._silent >= ALERT_AFTER_SILENCE:
+            alert = "has never answered; check its name for the field or topic"
+        latency = tuple(self._latency_counts)
+        return Health(self._answered, self._silent, dict(self._failures), latency, self._latency_seconds, alert)
+
+    def _warn(self, topic: str, text: str) -> None:
+        now = time.monotonic()
+        if now - self._logged_at.get(topic, -math.inf) >= LOG_EVERY:
+            self._logged_at[topic] = now
+            log.warning("expert %r %s", self._name, "".join(c if c.isprintable() else " " for c in text))

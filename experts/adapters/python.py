@@ -1,0 +1,81 @@
+"""Experts written in Python: a function of a batch, or an object with `predict(x)`."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from reweigh.experts.adapters import scikit
+from reweigh.experts.adapters.caller import CallFailed
+from reweigh.experts.adapters.features import Features
+from reweigh.experts.adapters.fields import Event
+from reweigh.experts.adapters.health import Chart, Failure
+from reweigh.experts.adapters.settings import ExpertSettings
+from reweigh.experts.adapters.thread import Score
+from reweigh.experts.errors import UsageError
+from reweigh.experts.task import Task
+from reweigh.experts.usercode import describe, load_reference
+
+_NESTED = {dict, list}
+
+
+def load(task: Task, settings: ExpertSettings, folder: Path, chart: Chart) -> Score:
+    model = load_reference(str(settings.python), folder)
+    if inspect.isclass(model):
+        raise UsageError(f"{settings.python} is a class; name an instance of it")
+    if hasattr(model, "__sklearn_tags__") and hasattr(model, "fit"):
+        return scikit.adapt(model, task, settings, chart)
+    function = getattr(model, "predict", model)
+    if not callable(function):
+        raise UsageError(f"{settings.python} is neither a function nor an object with predict(x)")
+    if inspect.iscoroutinefunction(function):
+        raise UsageError(f"{settings.python} is async; write a plain function, as it gets a thread of its own")
+    if function is not model:
+        return partial(_score_each, function, Features(settings.features, chart) if settings.features else None)
+    if settings.features:
+        raise UsageError("features is not for a function, which is handed whole events; remove it")
+    return partial(_score_batch, function)
+
+
+def _score_batch(function: Any, events: list[Event]) -> list[Any]:
+    result = function(_copy(events))
+    if not hasattr(result, "tolist") and not isinstance(result, Iterator | Sequence):
+        raise CallFailed("invalid", f"it returned a {type(result).__name__}, not a list of answers")
+    if hasattr(result, "tolist"):
+        result = result.tolist() if tuple(getattr(result, "shape", ()))[1:] != (1,) else result[:, 0].tolist()
+    values = [] if isinstance(result, str | bytes | float | int) else [_plain(value) for value in result]
+    if len(values) != len(events):
+        raise CallFailed("invalid", "it did not return one answer for each event")
+    return values
+
+
+def _score_each(predict: Any, features: Features | None, events: list[Event]) -> list[Any]:
+    values = []
+    for event in events:
+        try:
+            values.append(_plain(predict(features.matrix([event])[0] if features else _copy(event))))
+        except CallFailed as error:
+            values.append(error.failure)
+        except Exception as error:
+            values.append(Failure("error", describe(error)))
+    return values
+
+
+def _plain(value: Any) -> Any:
+    """An answer as built-in values that the model cannot change later. An array of one number is that number."""
+    if type(value) is float:
+        return value
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+        return value[0] if isinstance(value, list) and len(value) == 1 else value
+    return dict(value) if isinstance(value, dict) else _copy(value)
+
+
+def _copy(value: Any) -> Any:
+    """Several times faster than `copy.deepcopy`, as JSON has only two kinds of container."""
+    if type(value) is dict:
+        if _NESTED.isdisjoint(map(type, value.values())):
+            return value.copy()
+        return {key: _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if type(value) is list else value

@@ -1,0 +1,34 @@
+"""Reading answers from a model's output tensor, for ONNX and HTTP experts."""
+
+from typing import Any
+
+import numpy as np
+
+from reweigh.experts.adapters.answers import column_order
+from reweigh.experts.adapters.caller import CallFailed
+from reweigh.experts.adapters.settings import ExpertSettings
+from reweigh.experts.errors import UsageError
+from reweigh.experts.task import Task
+
+ROUNDING = 1e-5
+"""How far single-precision arithmetic may leave a probability outside 0 to 1."""
+
+
+def require_column_order(task: Task, settings: ExpertSettings) -> None:
+    if task.classes and not column_order(task, settings):
+        raise UsageError(f"classes is missing; give the order of the model's columns, often {sorted(task.classes)}")
+
+
+def answers_in(tensor: Any, events: int, task: Task, settings: ExpertSettings) -> list[Any]:
+    """One answer for each event. In a binary task, the second of two columns is the probability of 1."""
+    rows = np.asarray(tensor, np.float64)
+    if rows.shape[:1] != (events,):
+        raise CallFailed("invalid", "its output did not have one row for each event")
+    rows = rows.reshape(events, -1)
+    if task.kind == "binary" and rows.shape[1] == 2:
+        rows = rows[:, 1:]
+    if rows.shape[1] != task.width:
+        raise CallFailed("invalid", f"its output had {rows.shape[1]} columns where {task.width} belong")
+    if task.kind != "regression" and not settings.range and not settings.quantile:
+        rows = np.where((rows >= -ROUNDING) & (rows <= 1 + ROUNDING), rows.clip(0, 1), rows)
+    return (rows if task.width > 1 else rows[:, 0]).tolist()
