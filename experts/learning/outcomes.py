@@ -27,6 +27,8 @@ class Step(IntEnum):
     """It was withdrawn, and has no label again; LABELLED follows."""
     SILENT = 5
     """Its ttl ended with no label, and silence means negative. The label is 0."""
+    SETTLED = 6
+    """Its ttl ended with this label standing, and silence means negative. Rules that wait for the ttl learn it now."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Steps:
 
     step: NDArray[np.uint8]
     at: Floats
-    """When it happened. For UNDONE, when the label being undone arrived."""
+    """When it happened. For UNDONE and SETTLED, when their label arrived."""
     served_at: Floats
     label: Floats
     """Shape (steps, width); zeros where the step has no label."""

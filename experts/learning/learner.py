@@ -1,0 +1,291 @@
+"""The learner: a pure function from steps and controls to weights, however they are cut into calls.
+
+Each batch of steps passes through layers, each with its own state: history (how old is the label being undone?),
+scores, the label feed (has it stalled?), the guard (who is benched?), and last the rule.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+
+from reweigh.experts.errors import UsageError
+from reweigh.experts.learning.controls import Bench, Control, Freeze, Pin, Release, Thaw
+from reweigh.experts.learning.diagnostics import Diagnostics, ExpertDiagnostics
+from reweigh.experts.learning.history import History
+from reweigh.experts.learning.member import IGNORED, Flags, Ints, Run
+from reweigh.experts.learning.outcomes import Events, Floats, Receipts, Step, Steps
+from reweigh.experts.learning.receipts import BENCHED, Layout, read
+from reweigh.experts.learning.rule import Stored
+from reweigh.experts.learning.rules import build_rule
+from reweigh.experts.learning.scores import ENSEMBLE, MEAN, Scores
+from reweigh.experts.learning.segments import Hashes, Segments
+from reweigh.experts.learning.settings import MAX_EXPERTS, LearnerSettings
+from reweigh.experts.learning.stored import State, places, seal, unseal
+from reweigh.experts.learning.weights import LARGEST, Edition, Served, Weights, awake, require_task
+from reweigh.experts.task import Task
+
+_NUMBERS_AT_ONCE = 100_000
+"""Steps are taken in chunks with about this many answers, which stay in the processor's cache."""
+
+
+class Snapshot(Struct):
+    version: int
+    task: Task
+    experts: tuple[str, ...]
+    weighed: tuple[str, ...]
+    members: dict[str, Stored]
+    segments: Hashes
+    layers: dict[str, State]
+    benched: list[str]
+    pinned: dict[str, float]
+
+
+class Learner:
+    def __init__(
+        self,
+        task: Task,
+        experts: Sequence[str],
+        settings: LearnerSettings,
+        *,
+        shadows: Sequence[str] = (),
+        silence: str = "unknown",
+        ttl: float = math.inf,
+        folder: Path = Path(),
+    ) -> None:
+        self.task, self.experts, self.settings = task, tuple(experts), settings
+        self._shadows, self._silence, self._ttl, self._folder = tuple(shadows), silence, ttl, folder
+        self._weighed = tuple(name for name in experts if name not in shadows)
+        if len(self.experts) > MAX_EXPERTS:
+            raise UsageError(f"experts: {len(self.experts)} is more than the limit of {MAX_EXPERTS}; use fewer")
+        if not self._weighed:
+            raise UsageError("experts: at least one must not be a shadow; remove `shadow = true` from one")
+        self._columns = places(self._weighed, self.experts)
+        self._chunk = max(_NUMBERS_AT_ONCE // (len(self.experts) * task.width), 64)
+        self._start()
+
+    def _start(self) -> None:
+        self.version = 0
+        self._rule = build_rule(self.task, self._weighed, self.settings, self._silence, self._folder)
+        self._layout = Layout(self.experts, tuple(self._rule.members), self.settings.context_fields, self.task.width)
+        self._segments = Segments(np.zeros(0, np.uint64))
+        self._history = History()
+        self._scores = Scores(len(self.experts))
+        self._benched: list[str] = []
+        self._pinned: dict[str, float] = {}
+
+    def learn(self, steps: Steps, receipts: Receipts) -> None:
+        """Take steps with one receipt each, which any earlier config may have written."""
+        records = read(receipts, self._layout)
+        for start in range(0, len(records), self._chunk):
+            part = slice(start, start + self._chunk)
+            chunk = records[part]
+            events = Events(chunk["answers"], chunk["segment"], chunk["context"])
+            some = self._admit(steps, part)
+            said = np.array(chunk["said"].transpose(1, 0, 2), order="C")
+            nothing = np.zeros(len(chunk), np.bool_)
+            since = self._history.record(some, events.answers)
+            self._teach(some, events, since, chunk["weights"] == BENCHED, said, nothing, np.arange(len(chunk)))
+            self._score(some, events, since, chunk["prediction"])
+
+    def replay(
+        self, events: Events, steps: Steps, rows: Ints, progress: Callable[[int], object] | None = None
+    ) -> Served:
+        """Serve and learn with no lag: step k is about event `rows[k]`, and each SERVED uses all the steps before it.
+
+        `progress` hears the number of steps taken so far, every few thousand; it may ask for `diagnostics`.
+        """
+        count, experts, width = events.answers.shape
+        finisher = self.weights()
+        blank = finisher.serve(_take(events, np.arange(0))).receipts
+        benched = np.zeros((count, experts), np.bool_)
+        said = np.full((len(self._rule.members), count, width), np.nan)
+        written = Receipts(blank.layout, np.zeros((count, blank.rows.shape[1]), np.uint8))
+        served = Served(np.full((count, width), np.nan), np.zeros((count, experts)), benched, written)
+        served_by = np.full(count, -1)
+        chunk = min(self._chunk, max(len(rows) // 200, 64))
+        for start in range(0, len(rows), chunk):
+            part = slice(start, start + chunk)
+            row, some = rows[part], self._admit(steps, part)
+            these, serve = _take(events, row), some.step == Step.SERVED
+            asked = np.flatnonzero(serve)
+            new = row[asked]
+            served_by[new] = start + asked
+            origin = np.where(served_by[row] >= start, served_by[row] - start, np.arange(len(row)))
+            versions = self.version + asked
+
+            since = self._history.record(some, these.answers)
+            benched[new] = self._on_bench()
+            saying = said.take(row, axis=1)
+            proposed = self._teach(some, these, since, benched[row], saying, serve, origin)
+            said[:, new] = saying[:, asked]
+            done = finisher.finish(_take(these, asked), benched[new], proposed[asked], saying[:, asked], versions)
+            served.prediction[new], served.weights[new] = done.prediction, done.weights
+            written.rows[new] = done.receipts.rows
+            self._score(some, these, since, served.prediction[row])
+            if progress:
+                progress(start + len(row))
+        return served
+
+    def _admit(self, steps: Steps, part: slice) -> Steps:
+        """Return a part of the steps, less those about labels that were rolled back."""
+        step, at = np.array(steps.step[part], np.uint8), np.array(steps.at[part], np.float64)
+        step[self._history.within("discarded", at) & ((step == Step.UNDONE) | (step == Step.SETTLED))] = IGNORED
+        label = np.ascontiguousarray(steps.label[part], np.float64).clip(-LARGEST, LARGEST)
+        return Steps(step, at, np.array(steps.served_at[part], np.float64), label, steps.weight[part].clip(0.0, 1e20))
+
+    def _teach(
+        self, steps: Steps, events: Events, since: Floats, benched: Flags, said: Floats, serve: Flags, origin: Ints
+    ) -> Floats:
+        """Run the rule, and return its weights where `serve`."""
+        step, undone, settled = steps.step, steps.step == Step.UNDONE, steps.step == Step.SETTLED
+        frozen = self._history.frozen
+        passed_over = (frozen & (step != Step.SERVED)) | ((undone | settled) & self._history.within("frozen", steps.at))
+        stalled = np.full(len(step), frozen)
+        if self._silence == "negative" and not self._rule.on_arrival:
+            teach = ((step == Step.SILENT) | settled) & ~stalled
+        else:
+            teach = (step == Step.LABELLED) | (step == Step.SILENT) | undone
+        run = Run(
+            serve=serve,
+            teach=teach & ~passed_over & (steps.weight > 0),
+            answers=awake(events.answers, benched, self._columns),
+            label=steps.label,
+            weight=np.where(undone, -steps.weight, steps.weight),
+            since=since,
+            age=np.where(settled, self._ttl, np.maximum(steps.at - steps.served_at, 0.0)),
+            context=np.array(events.context, np.float64),
+            slot=self._segments.admit(events.segment),
+            origin=origin,
+            limit=np.full(len(step), np.inf),
+            step=np.where(passed_over | self._history.within("unserved", steps.served_at), np.uint8(IGNORED), step),
+            at=steps.at,
+            served_at=steps.served_at,
+            stalled=stalled,
+        )
+        self.version += len(step)
+        return self._rule.run(run, said)
+
+    def _score(self, steps: Steps, events: Events, since: Floats, prediction: Floats) -> None:
+        answers = awake(events.answers, np.zeros(events.answers.shape[:2], np.bool_), np.arange(len(self.experts)))
+        self._scores.add(steps, since, answers, np.ascontiguousarray(prediction).clip(-LARGEST, LARGEST))
+
+    def _on_bench(self) -> Flags:
+        return np.array([name in self._benched for name in self.experts])
+
+    def control(self, control: Control) -> None:
+        """Obey an operator. Names that this config lacks change nothing: the log may be older than the config."""
+        self.version += 1
+        match control:
+            case Freeze():
+                self._history.freeze()
+            case Thaw():
+                self._history.thaw()
+                self._pinned = {}
+            case Pin(weights):
+                usable = {name: w for name, w in weights.items() if name in self._weighed and 0 < w < math.inf}
+                self._pinned = {name: w / max(usable.values()) for name, w in usable.items()} or self._pinned
+            case Bench(expert) if expert in self.experts and expert not in self._benched:
+                self._benched.append(expert)
+            case Release(expert) if expert in self.experts:
+                self._benched = [name for name in self._benched if name != expert]
+
+    def weights(self) -> Weights:
+        fields = self.settings.context_fields
+        benched = tuple(name for name, off in zip(self.experts, self._on_bench(), strict=True) if off)
+        rule, segments = self._rule.publish(), self._segments.hashes
+        edition = Edition(self.version, self.task, self._weighed, fields, rule, segments, benched, self._pinned)
+        return Weights(edition, self.experts, self._shadows, fields)
+
+    def diagnostics(self) -> Diagnostics:
+        scores, count = self._scores, len(self.experts)
+        context = np.full((1, len(self.settings.context_fields)), np.nan)
+        typical = Events(np.zeros((1, count, self.task.width)), np.zeros(1, np.uint64), context)
+        weights = self.weights().serve(typical).weights[0]
+        losses, recent, scored = scores.losses("own"), scores.recent_losses("own"), scores.scored()
+        performance = np.array([-loss if loss else 0.0 for loss in recent])
+        coherence = scores.state["coherence"].copy()
+        if vitals := next(iter(self._rule.members.values())).vitals():
+            performance[self._columns], coherence[self._columns] = vitals
+        held = weights[weights > 0]
+        return Diagnostics(
+            rule=self.settings.rule,
+            version=self.version,
+            served=scores.served,
+            learned=scores.learned,
+            loss=scores.losses("whole")[ENSEMBLE],
+            recent_loss=scores.recent_losses("whole")[ENSEMBLE],
+            baselines=_baselines(scores.losses),
+            recent_baselines=_baselines(scores.recent_losses),
+            experts={
+                name: ExpertDiagnostics(
+                    weight=float(weights[i]),
+                    scored=scored[i],
+                    loss=losses[i],
+                    recent_loss=recent[i],
+                    performance=float(performance[i]),
+                    coherence=float(coherence[i]),
+                    shadow=name in self._shadows,
+                    benched="by an operator" if name in self._benched else None,
+                    benchings=0,
+                    alert=None,
+                )
+                for i, name in enumerate(self.experts)
+            },
+            entropy=abs(float(held @ np.log(held))),
+            effective_experts=float(1 / (held @ held)) if len(held) else 0.0,
+            segments=self._segments.count,
+            frozen=self._history.frozen,
+            pinned=bool(self._pinned),
+            labels_stalled=False,
+        )
+
+    def dump(self) -> bytes:
+        layers = {"history": self._history.state, "scores": self._scores.state}
+        members, segments = self._rule.dump(), self._segments.hashes
+        return seal(
+            "learner",
+            Snapshot(
+                self.version,
+                self.task,
+                self.experts,
+                self._weighed,
+                members,
+                segments,
+                layers,
+                self._benched,
+                self._pinned,
+            ),
+        )
+
+    def load(self, data: bytes) -> None:
+        """Take over a stored state, fitted by name to this config's experts and rule."""
+        snapshot = unseal("learner", data, Snapshot)
+        require_task(snapshot.task, self.task)
+        self._start()
+        self.version = snapshot.version
+        self._rule.adopt(snapshot.members, self._weighed, snapshot.weighed)
+        self._segments = Segments(snapshot.segments)
+        self._history.state = snapshot.layers["history"]
+        self._scores.adopt(snapshot.layers["scores"], places(self.experts, snapshot.experts))
+        self._benched = [name for name in snapshot.benched if name in self.experts]
+        self._pinned = {name: w for name, w in snapshot.pinned.items() if name in self._weighed}
+
+    def roll_back(self, data: bytes) -> None:
+        """Forget what was learned after a stored state. The version rises, and operators' controls stay as they are."""
+        version, history, benched, pinned = self.version, self._history, self._benched, self._pinned
+        self.load(data)
+        self._history.discard_until(history)
+        self.version, self._benched, self._pinned = max(version, self.version) + 1, benched, pinned
+
+
+def _take(events: Events, rows: Ints) -> Events:
+    return replace(events, **{name: column.take(rows, axis=0) for name, column in vars(events).items()})
+
+
+def _baselines(losses: Callable[[str], list[float | None]]) -> dict[str, float | None]:
+    singles = [loss for loss in losses("filled") if loss is not None]
+    return {"mean": losses("whole")[MEAN], "best": min(singles, default=None)}

@@ -1,0 +1,73 @@
+"""MLpol (Gaillard, Stoltz and van Erven, 2014): trust each expert by how much following it would have helped."""
+
+import numpy as np
+
+from reweigh.experts.learning.compiled import kernel
+from reweigh.experts.learning.member import FLOOR, Ints, Member, Run, blend
+from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.stored import State, carry
+
+
+class MLpol(Member):
+    """With r = ∇loss(ŷ)·(ŷ − p) for the ŷ that was served, w ∝ max(Σr, 0) / (Σr² + max r²)."""
+
+    def __init__(self, experts: int, decay: float = 1.0) -> None:
+        self.decay = decay
+        self.state = {"regret": np.zeros(experts), "variance": np.zeros(experts), "peak": np.zeros(1)}
+
+    def run(self, run: Run, used: Floats, said: Floats) -> None:
+        _run(run, used, said, self.state["regret"], self.state["variance"], self.state["peak"], self.decay, self._now())
+
+    def publish(self) -> State:
+        return {"weights": self._now()}
+
+    def adopt(self, state: State, source: Ints) -> None:
+        # With no variance of its own, a newcomer's first lucky answer would outweigh the others' whole history.
+        self.state["variance"][:] = state["variance"].mean()
+        for name in ("regret", "variance"):
+            carry(state[name], self.state[name], source)
+        self.state["peak"] = state["peak"]
+
+    def _now(self) -> Floats:
+        weights = np.empty_like(self.state["regret"])
+        _weigh(self.state["regret"], self.state["variance"], self.state["peak"], weights)
+        return weights
+
+
+@kernel
+def _weigh(regret: Floats, variance: Floats, peak: Floats, weights: Floats) -> None:
+    for i in range(len(weights)):
+        weights[i] = FLOOR + (regret[i] / (variance[i] + peak[0]) if regret[i] > 0 and peak[0] > 0 else 0.0)
+
+
+@kernel
+def _run(
+    run: Run, used: Floats, said: Floats, regret: Floats, variance: Floats, peak: Floats, decay: float, weights: Floats
+) -> None:
+    steps, experts, width = run.answers.shape
+    for k in range(steps):
+        if run.serve[k]:
+            blend(weights, run.answers[k], used[k], said[k])
+        if not run.teach[k]:
+            continue
+        served = said[run.origin[k]]
+        if np.isnan(served[0]):
+            blend(weights, run.answers[k], used[k], served)
+        limit = run.limit[k]
+        left = decay ** run.since[k] if run.weight[k] < 0 else 1.0
+        for i in range(experts):
+            if np.isnan(run.answers[k, i, 0]):
+                continue
+            r = 0.0
+            for d in range(width):
+                ours = min(max(served[d] - run.label[k, d], -limit), limit)
+                theirs = min(max(run.answers[k, i, d] - run.label[k, d], -limit), limit)
+                r += 2 * run.weight[k] * ours * (ours - theirs)
+            if run.weight[k] > 0:
+                regret[i] = decay * regret[i] + r
+                variance[i] = decay * variance[i] + r * r
+                peak[0] = max(peak[0], r * r)
+            else:
+                regret[i] += left * r
+                variance[i] = max(variance[i] - left * r * r, 0.0)
+        _weigh(regret, variance, peak, weights)

@@ -1,0 +1,22 @@
+"""The rules that a config can name."""
+
+from pathlib import Path
+
+from reweigh.experts.errors import UsageError
+from reweigh.experts.learning.mean import Mean
+from reweigh.experts.learning.mlpol import MLpol
+from reweigh.experts.learning.rule import TOP, Rule
+from reweigh.experts.learning.settings import LearnerSettings
+from reweigh.experts.task import Task
+
+
+def build_rule(task: Task, experts: tuple[str, ...], settings: LearnerSettings, silence: str, folder: Path) -> Rule:
+    count = len(experts)
+    match settings.rule:
+        case "auto":
+            return Rule({"mean": Mean(count), "mlpol": MLpol(count), "fast": MLpol(count, 0.99), TOP: MLpol(3)})
+        case "mlpol":
+            return Rule({"mlpol": MLpol(count)})
+        case "mean":
+            return Rule({"mean": Mean(count)})
+    raise UsageError(f"learner.rule: {settings.rule} is not available")
