@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.task import Task
 from reweigh.streams.config import Config
 from reweigh.streams.files.log import Log, Roles, find_roles, read_log
-from reweigh.streams.files.table import Positions, Table
+from reweigh.streams.files.table import BATCH_ROWS, Positions, Table
 
 Record = dict[str, Any]
 
@@ -23,55 +26,84 @@ class Row(NamedTuple):
     label_time: float | None
 
 
-def read_events(table: Table, roles: Roles, config: Config, rows: Positions) -> Iterator[list[Record]]:
-    """Yield these rows in batches, with fields spelt as in the config, and with nothing that gives the label away."""
-    fields = [config.events.id, config.events.time, config.events.segment, *config.learner.context_fields]
-    fields += [expert.field for expert in config.experts.values()]
-    names: dict[str, str | None] = {
-        column: field for field in filter(None, fields) if (column := table.find(field)) and column != field
-    }
-    names |= dict.fromkeys(filter(None, (roles.label, roles.label_time, roles.label_weight)))
-    return table.records(rows, names)
-
-
 def read_rows(table: Table, config: Config) -> Iterator[Row]:
     """Check the whole file, then return its rows, oldest first."""
     roles = find_roles(table, config.events)
     if not roles.id:
         raise UsageError(f"{table.path} has no column {config.events.id!r}; add one, or name another in events.id")
-    log = read_log(table, roles, config.target)
+    task = config.target
+    log = read_log(table, roles, task)
     order = log.in_time_order()
-    events = (event for batch in read_events(table, roles, config, order) for event in batch)
-    return (_row(log, row, event, config) for row, event in zip(order.tolist(), events, strict=True))
+    events = chain.from_iterable(read_events(table, roles, log, config, order))
+    columns = (
+        np.arange(table.rows),
+        log.is_event,
+        log.time,
+        log.has_label,
+        log.label,
+        log.label_time,
+        log.label_weight,
+    )
+    parts = (order[start : start + BATCH_ROWS] for start in range(0, len(order), BATCH_ROWS))
+    cells = chain.from_iterable(zip(*(column[part].tolist() for column in columns), strict=True) for part in parts)
+
+    def rows() -> Iterator[Row]:
+        for event, (row, is_event, time, has_label, value, label_time, weight) in zip(events, cells, strict=True):
+            label: Record | None = None
+            if has_label:
+                label = {"id": event.get(config.events.id, log.ids[row]), "label": _written(value, task)}
+                if not math.isnan(label_time):
+                    label["time"] = label_time
+                if weight != 1:
+                    label["weight"] = weight
+            yield Row(log.ids[row], event if is_event else None, _known(time), label, _known(label_time))
+
+    return rows()
 
 
-def _row(log: Log, row: int, event: Record, config: Config) -> Row:
-    name = log.ids[row]
-    time, label_time = _known(log.time[row]), _known(log.label_time[row])
-    written = event.get(config.events.id)
-    if not (type(written) is int and abs(written) < 2**63 and str(written) == name):
-        written = name
-    if config.events.id in event:
-        event[config.events.id] = written
-    if config.events.time in event:
-        event[config.events.time] = time
-    label: Record | None = None
-    if log.withdrawn[row]:
-        label = {"id": written, "label": None}
-    elif not math.isnan(log.label[row, 0]):
-        label = {"id": written, "label": _written(log.label[row].tolist(), config.target)}
-        if log.label_weight[row] != 1:
-            label["weight"] = float(log.label_weight[row])
-    if label and label_time is not None:
-        label["time"] = label_time
-    return Row(name, event if log.is_event[row] else None, time, label, label_time)
+def read_events(table: Table, roles: Roles, log: Log, config: Config, rows: Positions) -> Iterator[list[Record]]:
+    """Yield these rows in batches, with fields spelt as in the config, and with nothing that gives the label away."""
+    id_field, time_field = config.events.id, config.events.time
+    answers = [expert.field for expert in config.experts.values() if expert.field]
+    fields = [id_field, time_field, config.events.segment, *config.learner.context_fields, *answers]
+    names: dict[str, str | None] = {
+        column: field for field in filter(None, fields) if (column := table.find(field)) and column != field
+    }
+    names |= dict.fromkeys(filter(None, (roles.label, roles.label_time, roles.label_weight)))
+    by_class = {field: columns for field in answers if (columns := class_columns(table, field, config.classes))}
+    batches = table.records(rows, names)
+    for start, batch in zip(range(0, len(rows), BATCH_ROWS), batches, strict=True):
+        part = rows[start : start + BATCH_ROWS]
+        for event, row, time in zip(batch, part.tolist(), log.time[part].tolist(), strict=True):
+            written = event.get(id_field)
+            if written is not None and not (type(written) is int and abs(written) < 2**63):
+                event[id_field] = log.ids[row]
+            if time_field in event:
+                event[time_field] = _known(time)
+            for field, columns in by_class.items():
+                _gather_classes(event, field, columns)
+        yield batch
+
+
+def class_columns(table: Table, field: str, classes: tuple[str, ...]) -> dict[str, str]:
+    """Find each class's column for a field, written `field:CLASS` or nested."""
+    found = {name: table.find(f"{field}:{name}") or table.find(f"{field}.{name}") for name in classes}
+    return {name: column for name, column in found.items() if column}
+
+
+def _gather_classes(event: Record, field: str, columns: dict[str, str]) -> None:
+    shares = {name: event.pop(column) for name, column in columns.items() if column in event}
+    if any(share is not None for share in shares.values()):
+        event[field] = shares
 
 
 def _known(time: float) -> float | None:
-    return None if math.isnan(time) else float(time)
+    return None if math.isnan(time) else time
 
 
 def _written(label: list[float], task: Task) -> object:
+    if math.isnan(label[0]):
+        return None
     if task.kind == "regression":
         return label if task.outputs > 1 else label[0]
     return task.classes[int(label[0])] if task.classes else int(label[0])

@@ -31,7 +31,8 @@ create macro is_blank(cell) as
     cell is null or (strlen(cell) <= 4 and lower(cell) in ({", ".join(f"'{blank}'" for blank in BLANKS)}));
 {_number("with_point", ".", ",")}
 {_number("with_comma", ",", ".")}
-create macro truth(cell) as case when lower(cell) in ('true', 'yes') then 1 when lower(cell) in ('false', 'no') then 0 end;
+create macro truth(cell) as
+    case when lower(cell) in ('true', 'yes') then 1 when lower(cell) in ('false', 'no') then 0 end;
 create macro from_epoch(number) as case
     when not isfinite(number) then null
     when abs(number) >= {MILLISECONDS_FROM * 1e6} then number / 1e9
