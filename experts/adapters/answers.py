@@ -51,7 +51,7 @@ class Checker:
         self._sign = -1.0 if settings.quantile == "low" else 1.0
         self._order = column_order(task, settings)
         self._watch = RangeWatch()
-        self._bounds = (-LARGEST, LARGEST) if task.kind == "regression" else (0.0, 1.0)
+        self._bounds = (-LARGEST, LARGEST) if task.kind == "regression" else sorted(settings.range or (0.0, 1.0))
         self._takes_flags = task.kind == "binary" and not settings.range
         low, high = settings.range or (0, 1)
         self._out_of_range = Failure(
@@ -74,7 +74,7 @@ class Checker:
             return self._sift(*self._read(values))
         # Nearly always every answer is fine, and the least and the greatest show it; either is NaN if any is.
         least, greatest = numbers.item(numbers.argmin()), numbers.item(numbers.argmax())
-        low, high = sorted(self._range) if self._range else self._bounds
+        low, high = self._bounds
         if low <= least and greatest <= high and not self._quantiles and self._watch.waves_through(count):
             self._chart.answered(count)
             return self._rescale(numbers)[:, None]
@@ -138,14 +138,11 @@ class Checker:
         kept = numbers[rows]
         if self._quantiles:
             kept = self._quantiles.rank(self._sign * kept[:, 0])[:, None]
-            unranked = int(np.isnan(kept).sum())
-            self._chart.silent(unranked)
-            self._chart.answered(len(rows) - unranked)
-        elif self._task.kind == "regression":
-            self._chart.answered(len(rows))
-        elif len(rows):
+            self._chart.silent(int(np.isnan(kept).sum()))
+        elif self._task.kind != "regression" and len(rows):
             kept = self._rescale(kept)
             self._withhold_the_improbable(kept)
+        self._chart.answered(len(kept) - int(np.count_nonzero(np.isnan(kept[:, 0]))))
         answers = np.full(numbers.shape, np.nan)
         answers[rows] = kept
         return answers
@@ -161,11 +158,9 @@ class Checker:
         if self._task.classes:
             possible &= np.abs(answers.sum(axis=1) - 1) <= SUM_TOLERANCE + 1e-9
         if possible.all() and self._watch.waves_through(len(answers)):
-            self._chart.answered(len(answers))
             return
         believed = self._watch.believes(np.where(possible, 0.5, -1.0) if self._task.classes else answers[:, 0])
         answers[~believed] = np.nan
-        self._chart.answered(int(believed.sum()))
         self._chart.failed(self._out_of_range, int((~believed).sum()))
         self._chart.alert("range", f"sleeps, as mostly {self._out_of_range.detail}" if self._watch.asleep else None)
 

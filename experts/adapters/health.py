@@ -50,16 +50,18 @@ class Chart:
         self._answered = 0
         self._silent = 0
         self._failures = dict.fromkeys(REASONS, 0)
-        self._failed_since_answer = 0
+        self._failed_in_batch = 0
+        self._failing = 0
         self._last_failure = ""
         self._latency_counts = [0] * (len(LATENCY_BOUNDS) + 1)
         self._latency_seconds = 0.0
         self._logged_at: dict[str, float] = {}
 
     def answered(self, events: int) -> None:
-        if events:
-            self._answered += events
-            self._failed_since_answer = 0
+        """End a batch, whose failures are already recorded."""
+        self._answered += events
+        self._failing = self._failed_in_batch + (-events if events else max(self._failing, 0))
+        self._failed_in_batch = 0
 
     def silent(self, events: int) -> None:
         self._silent += events
@@ -67,7 +69,7 @@ class Chart:
     def failed(self, failure: Failure, events: int) -> None:
         if events:
             self._failures[failure.reason] += events
-            self._failed_since_answer += events
+            self._failed_in_batch += events
             self._last_failure = failure.detail
             self._warn(failure.reason, f"gave no answer to {events:,} of a batch's events: {failure.detail}")
 
@@ -85,7 +87,7 @@ class Chart:
 
     def health(self) -> Health:
         alert = next(iter(self._alerts.copy().values()), None)
-        if not alert and self._failed_since_answer >= ALERT_AFTER_FAILURES:
+        if not alert and self._failing >= ALERT_AFTER_FAILURES:
             alert = f"keeps failing: {self._last_failure}"
         if not alert and not self._answered and self._silent >= ALERT_AFTER_SILENCE:
             alert = "has never answered; check its name for the field or topic"

@@ -19,12 +19,10 @@ from reweigh.experts.task import Task
 MAX_REPLY_BYTES = 32_000_000
 EVENTS_AT_FAULT = (400, 413, 422, 500)
 """Statuses that one event, or too many, can cause. Any other but 200 is about the endpoint."""
-KEEP_ALIVE = 1.5
-"""Shorter than servers' own, so that no request is sent down a connection that is being closed."""
 
 
 class RemoteModel:
-    """Its errors quote nothing that the server sent, which could echo a secret, unless it was sent none."""
+    """Once it sends a secret, its errors quote nothing from the server, which could echo it."""
 
     def __init__(self, task: Task, settings: ExpertSettings, chart: Chart) -> None:
         require_column_order(task, settings)
@@ -32,9 +30,11 @@ class RemoteModel:
         self._settings = settings
         self._address = str(settings.http).rstrip("/").removesuffix("/infer") + "/infer"
         self._features = Features(settings.features or (), chart)
-        self._secrets = {header: _secret(variable) for header, variable in settings.headers_env.items()}
+        self._secrets = {
+            name: _secret(f"headers_env.{name}", variable) for name, variable in settings.headers_env.items()
+        }
         if settings.token_env:
-            self._secrets["Authorization"] = f"Bearer {_secret(settings.token_env)}"
+            self._secrets["Authorization"] = f"Bearer {_secret('token_env', settings.token_env)}"
         self._session: aiohttp.ClientSession | None = None
 
     async def call(self, events: list[Event]) -> list[Any]:
@@ -48,9 +48,9 @@ class RemoteModel:
             raise CallFailed("error" if status in EVENTS_AT_FAULT else "unavailable", reason)
         try:
             [output] = [item for item in orjson.loads(body)["outputs"] if item["name"] == self._settings.output]
-            rows = np.array(output["data"], np.float64).reshape(output["shape"])
+            rows = np.array(output["data"]).reshape(output["shape"])
         except (ValueError, TypeError, KeyError):
-            raise CallFailed("invalid", f"its reply had no tensor of numbers named {self._settings.output!r}") from None
+            raise CallFailed("invalid", f"its reply had no tensor named {self._settings.output!r}") from None
         return answers_in(rows, len(events), self._task, self._settings)
 
     async def close(self) -> None:
@@ -58,31 +58,37 @@ class RemoteModel:
             await self._session.close()
 
     async def _post(self, request: bytes) -> tuple[int, bytearray]:
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(keepalive_timeout=KEEP_ALIVE),
-            headers={"Content-Type": "application/json", **self._secrets},
-            timeout=aiohttp.ClientTimeout(),  # the caller keeps the time
-        )
-        body = bytearray()
         try:
-            # A redirect would take events and secrets to an address that the config does not name.
-            async with self._session.post(self._address, data=request, allow_redirects=False) as reply:
-                async for chunk in reply.content.iter_any():
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise CallFailed("unavailable", f"its reply was over {MAX_REPLY_BYTES:,} bytes; lower `batch`")
-                return reply.status, body
+            try:
+                return await self._exchange(request)
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionError):
+                # Servers close a kept connection unannounced: when it idles, and some after each error.
+                return await self._exchange(request)
         except aiohttp.ClientConnectorError as error:
             raise CallFailed("unavailable", f"cannot reach {self._address}: {error.os_error}") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise CallFailed("unavailable", f"the request to {self._address} failed: {type(error).__name__}") from None
 
+    async def _exchange(self, request: bytes) -> tuple[int, bytearray]:
+        self._session = self._session or aiohttp.ClientSession(
+            headers={"Content-Type": "application/json", **self._secrets},
+            timeout=aiohttp.ClientTimeout(),  # the caller keeps the time
+        )
+        body = bytearray()
+        # A redirect would take events and secrets to an address that the config does not name.
+        async with self._session.post(self._address, data=request, allow_redirects=False) as reply:
+            async for chunk in reply.content.iter_any():
+                body += chunk
+                if len(body) > MAX_REPLY_BYTES:
+                    raise CallFailed("unavailable", f"its reply was over {MAX_REPLY_BYTES:,} bytes; lower `batch`")
+            return reply.status, body
 
-def _secret(variable: str) -> str:
+
+def _secret(key: str, variable: str) -> str:
     value = os.environ.get(variable, "").strip()
-    # The name is not quoted either: people paste the secret itself in its place.
+    # The variable is not quoted: people paste the secret itself in its place.
     if not value:
-        raise UsageError("a variable named by token_env or headers_env is not set; set it in the environment")
+        raise UsageError(f"the environment variable that {key} names is not set; set it")
     if not (value.isascii() and value.isprintable()):
-        raise UsageError(f"the variable {variable} holds characters that a header cannot; set it to one line of ASCII")
+        raise UsageError(f"the environment variable that {key} names cannot go in a header; make it one line of ASCII")
     return value

@@ -37,6 +37,13 @@ def load(task: Task, settings: ExpertSettings, folder: Path, chart: Chart) -> Sc
         raise UsageError(f"the model has no output {name!r}; it has {', '.join(outputs)}")
     if not outputs[name].type.startswith("seq(map(string"):
         require_column_order(task, settings)
+    labels_are_text = any(output.type == "tensor(string)" for output in outputs.values())
+    unclear = settings.positive or (task.kind == "binary" and labels_are_text and not settings.range)
+    if unclear and not outputs[name].type.startswith("seq(map("):
+        raise UsageError(
+            "the model's output does not name its classes, so `positive` cannot be used; "
+            "write range = [0, 1] if its second column means 1, or range = [1, 0] if its first does"
+        )
     one_at_a_time = any(tensor.shape[:1] == [1] for tensor in session.get_inputs())
 
     def score(events: list[Event]) -> list[Any]:
@@ -44,7 +51,7 @@ def load(task: Task, settings: ExpertSettings, folder: Path, chart: Chart) -> Sc
             return [value for event in events for value in score([event])]
         [output] = session.run([name], read(events))
         if isinstance(output, list):  # of {class: probability}, as converters write classifiers by default
-            if not set(map(str, output[0])).isdisjoint(task.classes) or isinstance(next(iter(output[0])), str):
+            if not settings.classes or set(map(str, output[0])) == set(task.classes):
                 return _named_answers(output, task, settings)
             output = [[row[key] for key in sorted(row)] for row in output]
         return answers_in(output, len(events), task, settings)
@@ -111,6 +118,6 @@ def _named_answers(rows: list[dict[Any, float]], task: Task, settings: ExpertSet
     if task.kind == "binary" and (positive := settings.positive or "1") in names:
         return answers_in([row[names.index(positive)] for row in table], len(rows), task, settings)
     if sorted(names) != sorted(task.classes):
-        fix = "say which one means 1 as `positive`" if task.kind == "binary" else "they must be the task's"
+        fix = "say which means 1 as `positive`" if task.kind == "binary" else "name them, in order, in `classes`"
         raise CallFailed("invalid", f"the model's classes are {names[:20]}; {fix}")
     return [dict(zip(names, row, strict=True)) for row in answers_in(table, len(rows), task, settings)]

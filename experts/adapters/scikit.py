@@ -126,7 +126,7 @@ def _positive_column(model: Any, settings: ExpertSettings) -> int:
     if len(own) != 2:
         raise UsageError(f"the model has {len(own)} classes, but the task is binary")
     if (settings.positive or "1") not in own:
-        raise UsageError(f'the model\'s classes are {own}; say which one means 1, as in positive = "{own[1]}"')
+        raise UsageError(f"the model's classes are {own}; say which one means 1 as `positive`")
     return own.index(settings.positive or "1")
 
 

@@ -21,14 +21,16 @@ def require_column_order(task: Task, settings: ExpertSettings) -> None:
 
 def answers_in(tensor: Any, events: int, task: Task, settings: ExpertSettings) -> list[Any]:
     """One answer for each event. In a binary task, the second of two columns is the probability of 1."""
-    rows = np.asarray(tensor, np.float64)
+    rows = np.asarray(tensor)
+    if rows.dtype.kind not in "fiub":
+        raise CallFailed("invalid", "its output held something other than numbers")
     if rows.shape[:1] != (events,):
         raise CallFailed("invalid", "its output did not have one row for each event")
-    rows = rows.reshape(events, -1)
+    rows = rows.reshape(events, -1).astype(np.float64)
     if task.kind == "binary" and rows.shape[1] == 2:
         rows = rows[:, 1:]
     if rows.shape[1] != task.width:
         raise CallFailed("invalid", f"its output had {rows.shape[1]} columns where {task.width} belong")
-    if task.kind != "regression" and not settings.range and not settings.quantile:
+    if task.kind != "regression" and sorted(settings.range or (0, 1)) == [0, 1] and not settings.quantile:
         rows = np.where((rows >= -ROUNDING) & (rows <= 1 + ROUNDING), rows.clip(0, 1), rows)
     return (rows if task.width > 1 else rows[:, 0]).tolist()
