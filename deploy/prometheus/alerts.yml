@@ -68,6 +68,14 @@ groups:
           summary: "{{ $labels.expert }} fails on over 5% of events."
           action: The reason label of reweigh_expert_failures_total and the log say how. The other experts share its weight.
 
+      - alert: ReweighExpertAsleep
+        expr: max by (job, expert) (reweigh_expert_asleep) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.expert }} keeps failing, is mostly out of range or has never answered."
+          action: The worker's live page says which. Check the model, and its field, topic or range in the config.
+
   - name: reweigh-ensemble
     rules:
       # Every worker repeats the ensemble's figures. These alerts believe the one that heard from the learner last.

@@ -5,6 +5,7 @@ evaluation_interval: 1m
 
 tests:
   - name: one worker stops, then the other loses Kafka
+    interval: 1m
     input_series:
       - {series: 'up{job="reweigh", instance="a"}', values: 1x30}
       - {series: 'up{job="reweigh", instance="b"}', values: 1x4 0x25}
@@ -23,10 +24,12 @@ tests:
           - {labels: '{alertname="ReweighDown"}', value: 1}
 
   - name: there is no worker to scrape
+    interval: 1m
     promql_expr_test:
       - {expr: *firing, eval_time: 2m, exp_samples: [{labels: '{alertname="ReweighDown"}', value: 1}]}
 
   - name: a backlog that grows alerts, and one that drains does not
+    interval: 1m
     input_series:
       - &up {series: 'up{job="reweigh", instance="a"}', values: 1x1500}
       - &ready {series: 'reweigh_ready{job="reweigh", instance="a"}', values: 1x1500}
@@ -40,6 +43,7 @@ tests:
         exp_samples: [{labels: '{alertname="ReweighFallingBehind", stage="intake"}', value: 1}]
 
   - name: input is lost before the first scrape, and again later
+    interval: 1m
     input_series:
       - *up
       - *ready
@@ -51,6 +55,7 @@ tests:
       - {expr: *firing, eval_time: 101m, exp_samples: *lost}
 
   - name: many rejects and failures alert, and a few do not
+    interval: 1m
     input_series:
       - *up
       - *ready
@@ -68,7 +73,18 @@ tests:
           - {labels: '{alertname="ReweighRejecting", reason="no_id"}', value: 1}
           - {labels: '{alertname="ReweighExpertFailing", expert="x"}', value: 1}
 
+  - name: an expert sleeps
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - {series: 'reweigh_expert_asleep{job="reweigh", instance="a", expert="x"}', values: 0x4 1x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m}
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="ReweighExpertAsleep", expert="x"}', value: 1}]}
+
   - name: the learner stops publishing
+    interval: 1m
     input_series:
       - *up
       - *ready
@@ -78,6 +94,7 @@ tests:
       - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="ReweighWeightsStale", instance="a"}', value: 1}]}
 
   - name: a suspect expert is benched, then let back, while one worker repeats old figures
+    interval: 1m
     input_series:
       - *up
       - *ready
@@ -94,6 +111,7 @@ tests:
       - {expr: *firing, eval_time: 20m}
 
   - name: the label feed dies
+    interval: 1m
     input_series:
       - *up
       - *ready
@@ -104,6 +122,7 @@ tests:
       - {expr: *firing, eval_time: 25m, exp_samples: [{labels: '{alertname="ReweighLabelsStalled"}', value: 1}]}
 
   - name: a forgotten freeze lets the best expert pull ahead
+    interval: 1m
     input_series:
       - *up
       - *ready

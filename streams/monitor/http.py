@@ -1,11 +1,15 @@
 """A worker's HTTP port. Everything on it is read-only, and none of it shows an event or a label."""
 
+import asyncio
+from collections.abc import AsyncIterator
+
 from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from reweigh.experts.errors import UsageError
 from reweigh.streams.config import Config
+from reweigh.streams.monitor.live import LivePage
 from reweigh.streams.monitor.metrics import VitalsCollector
 from reweigh.streams.monitor.vitals import Vitals
 
@@ -35,6 +39,7 @@ def _application(vitals: Vitals, config: Config) -> web.Application:
     registry = CollectorRegistry()
     registry.register(VitalsCollector(vitals, config))
     ProcessCollector(registry=registry)
+    page = LivePage(vitals, config)
 
     async def healthz(_: web.Request) -> web.Response:
         return _verdict(vitals.why_unhealthy())
@@ -42,7 +47,17 @@ def _application(vitals: Vitals, config: Config) -> web.Application:
     async def readyz(_: web.Request) -> web.Response:
         return _verdict(vitals.why_not_ready())
 
+    async def index(_: web.Request) -> web.Response:
+        return web.Response(text=await page.html(), content_type="text/html", headers={"Cache-Control": "no-store"})
+
+    async def recording(_: web.Application) -> AsyncIterator[None]:
+        task = asyncio.create_task(page.record())
+        yield
+        task.cancel()
+
     application = web.Application()
+    application.cleanup_ctx.append(recording)
+    application.router.add_get("/", index)
     application.router.add_get("/metrics", make_aiohttp_handler(registry))
     application.router.add_get("/healthz", healthz)
     application.router.add_get("/readyz", readyz)

@@ -4,11 +4,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from reweigh.experts.adapters.health import Health
 from reweigh.streams.core.status import Status
 
 Stage = Literal["intake", "ledger", "learner"]
@@ -43,7 +44,7 @@ class Histogram:
 class Vitals:
     """Every figure is this worker's own, but for `status`, which is the whole ensemble's."""
 
-    expert_health: Callable[[], Mapping[str, Any]] = dict
+    expert_health: Callable[[], Mapping[str, Health]] = dict
     ready: bool = False
     """It has loaded the weights and joined the group, and is not stopping."""
     kafka_reachable: bool = False
