@@ -1,0 +1,53 @@
+import re
+import runpy
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+
+
+def check(program, *args):
+    if not shutil.which(program):
+        pytest.skip(f"needs {program} on PATH")
+    result = subprocess.run([program, *args], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_dashboard_is_what_its_generator_writes():
+    generator = runpy.run_path(str(DEPLOY / "grafana/dashboard.py"))
+    assert generator["JSON"].read_text() == generator["render"](), "run `uv run python deploy/grafana/dashboard.py`"
+
+
+def test_prometheus_accepts_its_config_and_the_alerts_pass_their_tests():
+    check("promtool", "check", "config", "deploy/prometheus/prometheus.yml")
+    check("promtool", "test", "rules", "deploy/prometheus/alerts_test.yml")
+
+
+def test_every_alert_is_tested_and_the_manual_says_what_to_do():
+    groups = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"]
+    alerts = {rule["alert"]: rule["annotations"] for group in groups for rule in group["rules"] if "alert" in rule}
+    assert all(annotations["action"] for annotations in alerts.values())
+    assert set(re.findall(r'alertname="(\w+)"', (DEPLOY / "prometheus/alerts_test.yml").read_text())) == set(alerts)
+    assert set(re.findall(r"^\| `(Reweigh\w+)`", (ROOT / "docs/operations.md").read_text(), re.M)) == set(alerts)
+
+
+def test_compose_accepts_its_file():
+    check("docker-compose", "config", "--quiet")
+
+
+def test_every_published_port_is_on_loopback_and_checked_and_every_mounted_file_exists():
+    for service in yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"].values():
+        for port in service.get("ports", []):
+            assert port.startswith("127.0.0.1:")
+            assert service["healthcheck"]["test"]
+        sources = [volume.partition(":")[0] for volume in service["volumes"]]
+        assert all((ROOT / source).exists() for source in sources if source.startswith("."))
+
+
+def test_the_workflow_is_valid():
+    check("actionlint", ".github/workflows/ci.yml")
