@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from reweigh.experts.learning.compiled import kernel
+from reweigh.experts.learning.earcp import gate
 from reweigh.experts.learning.member import Flags, Ints, Member, Run, blend_rows
 from reweigh.experts.learning.outcomes import Floats
 from reweigh.experts.learning.stored import State, places
@@ -35,6 +36,8 @@ class Published(Struct):
         """Return a table of weights, and the row of it that each event uses."""
         if "by_segment" in member:
             return member["by_segment"].take(slot, axis=0, mode="clip").astype(np.float64), np.arange(len(slot))
+        if "gate mix" in member:
+            return gate.propose(member, context), np.arange(len(slot))
         return member["weights"][None], np.zeros(len(slot), np.int64)
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reweigh.experts.errors import UsageError
+from reweigh.experts.learning.earcp.assembly import published_rule
 from reweigh.experts.learning.mean import Mean
 from reweigh.experts.learning.mlpol import MLpol
 from reweigh.experts.learning.rule import TOP, Rule
@@ -19,4 +19,4 @@ def build_rule(task: Task, experts: tuple[str, ...], settings: LearnerSettings, 
             return Rule({"mlpol": MLpol(count)})
         case "mean":
             return Rule({"mean": Mean(count)})
-    raise UsageError(f"learner.rule: {settings.rule} is not available")
+    return published_rule(task, experts, settings, folder)

@@ -52,17 +52,16 @@ class PublishedSettings(Section):
     s_max: float = Field(10.0, gt=0)
     """Scores are clipped to this. They lie between 0 and 1, so it binds only below 1."""
     w_min: Share = 0.05
-    """The least weight of an expert. Unless you write it, `earcp` lowers it to 0.6 ÷ experts where that is less."""
+    """The least weight in an ensemble. Unless you write it, `earcp` lowers it to 0.6 ÷ experts where that is less."""
     delay_half_life: Duration | None = Field(None, gt=0)
     """The delay discount: a label that comes this long after its event counts half."""
 
     def with_preset(self) -> Self:
         """These settings, with the preset's value for each key that was not written."""
         values = PRESETS[self.preset] if self.preset else {}
-        written = {key: getattr(self, key) for key in self.model_fields_set}
-        # Only the preset's own values need validating; a duration would not survive a second pass.
         preset = self.model_validate(values)
-        return self.model_copy(update={key: getattr(preset, key) for key in values} | written)
+        tuned = dict(self) | {key: getattr(preset, key) for key in values.keys() - self.model_fields_set}
+        return self.model_construct(self.model_fields_set, **tuned)
 
     def _refuse(self, keys: str, reason: str) -> None:
         for key in keys.split():
@@ -115,7 +114,7 @@ class GateSettings(Section):
     """The gate's share of the weights; the rule has the rest."""
     hidden: int = Field(16, ge=1, le=128)
     """The size of its one hidden layer."""
-    rate: float = Field(0.01, gt=0, le=1)
+    rate: float = Field(0.05, gt=0, le=1)
     """Its learning rate."""
 
 
@@ -144,7 +143,7 @@ class EarcpSettings(PublishedSettings):
     costs: dict[str, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
     """Each expert's cost, in any one unit, for the `cost` objective."""
     groups: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]] = Field(default_factory=dict)
-    """Named lists of experts. Each is an ensemble, under one more above; an expert in none is a group of one."""
+    """Named lists of experts. Each is an ensemble, under one more above. Those in no group form one together."""
     gate: GateSettings | None = None
 
     @property
