@@ -1,2 +1,93 @@
-def replay() -> None:
-    raise NotImplementedError
+"""`reweigh replay`: the service's core over a file."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from reweigh.experts.errors import UsageError
+from reweigh.experts.learning.settings import LearnerSettings, RuleName
+from reweigh.experts.settings import parse_duration
+from reweigh.experts.task import TaskKind
+from reweigh.streams.config import Config, Silence, load_config
+
+
+def replay(
+    file: Annotated[Path, Argument(help="CSV, Parquet or JSON Lines, with id, time, label and a column per expert.")],
+    config: Annotated[Path | None, Option(help="Run this config's experts and rule on a file of features.")] = None,
+    experts: Annotated[str | None, Option(metavar="A,B", help="Use only these experts.")] = None,
+    delay: Annotated[str | None, Option(metavar="D", help="How late a label with no label_time is, as in 7d.")] = None,
+    rule: Annotated[RuleName | None, Option(help="How weights are learned. [default: auto]")] = None,
+    silence: Annotated[Silence | None, Option(help="What no label by the ttl means. [default: unknown]")] = None,
+    ttl: Annotated[str | None, Option(metavar="D", help="How late a label may be. [default: no limit]")] = None,
+    task: Annotated[TaskKind | None, Option(help="The task, if the labels suggest the wrong one.")] = None,
+    out: Annotated[Path | None, Option(metavar="CSV", help="Write each event's prediction and weights.")] = None,
+    report: Annotated[Path | None, Option(metavar="HTML", help="Write a page of plots and tables.")] = None,
+    save_state: Annotated[Path | None, Option(metavar="FILE", help="Write the state, for run --start-from.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
+) -> None:
+    """Try the ensemble on a log of your own, with no Kafka, and compare it with each model."""
+    names = [name.strip() for name in (experts or "").split(",") if name.strip()]
+    if experts is not None and not names:
+        raise UsageError("--experts names nobody; list them, as in --experts model_a,model_b")
+    delay_seconds, ttl_seconds = _seconds("--delay", delay), _seconds("--ttl", ttl)
+    if ttl_seconds == 0:
+        raise UsageError("--ttl must be more than zero, as in --ttl 90d")
+    ensemble = _ensemble(config, names, task) if config else None
+    settings = ensemble.learner if ensemble else LearnerSettings()
+    settings = settings.model_copy(update={"rule": rule or settings.rule})
+    if ensemble:
+        ensemble = ensemble.model_copy(update={"learner": settings})
+        ttl_seconds, silence = ttl_seconds or ensemble.labels.ttl, silence or ensemble.silence
+
+    import msgspec
+    from rich.console import Console
+
+    from reweigh.streams.replay import outputs, terminal
+    from reweigh.streams.replay.report import report_html
+    from reweigh.streams.replay.run import run
+    from reweigh.streams.replay.scored import score
+    from reweigh.streams.replay.stream import Timing, ask_stream, read_stream
+    from reweigh.streams.replay.summary import summarise
+
+    targets = {"--out": out, "--report": report, "--save-state": save_state}
+    outputs.check_targets(filter(None, (file, config)), {option: path for option, path in targets.items() if path})
+    timing = Timing(delay_seconds, ttl_seconds, silence)
+    with terminal.working() as stage:
+        if ensemble:
+            stream = ask_stream(file, timing, ensemble, stage("Asking the experts"))
+            done = run(stream, settings, ensemble.shadows, ensemble.folder, stage("Learning"))
+        else:
+            stage("Reading")
+            done = run(read_stream(file, timing, names, task), settings, progress=stage("Learning"))
+        stage("Comparing")
+        scored = score(done)
+        summary = summarise(done, scored)
+    if out:
+        outputs.write(out, outputs.predictions_csv(done))
+    if report:
+        outputs.write(report, [report_html(file.name, done, scored, summary).encode(errors="replace")])
+    if save_state:
+        outputs.write(save_state, [done.learner.dump()])
+    if as_json:
+        terminal.print_notes(summary, Console(stderr=True))
+        print(msgspec.json.format(msgspec.json.encode(summary)).decode())
+    else:
+        terminal.print_summary(summary)
+
+
+def _seconds(option: str, text: str | None) -> float | None:
+    try:
+        return None if text is None else parse_duration(text)
+    except UsageError as error:
+        raise UsageError(f"{option}: {error}") from None
+
+
+def _ensemble(path: Path, names: list[str], task: TaskKind | None) -> Config:
+    config = load_config(path)
+    if task not in (None, config.task):
+        raise UsageError(f"--task {task} contradicts {path}, whose task is {config.task}; remove the option")
+    for name in names:
+        if name not in config.experts:
+            raise UsageError(f"--experts: {path} has no expert {name!r}; choose from {list(config.experts)}")
+    return config.model_copy(update={"experts": {name: config.experts[name] for name in names or config.experts}})

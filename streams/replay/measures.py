@@ -1,0 +1,73 @@
+"""How good a column of predictions is. Arrays hold scored events only: shape (events, width), and one weight each."""
+
+import numpy as np
+from scipy.optimize import nnls
+
+from reweigh.experts.learning.outcomes import Floats
+
+LEAST_PROBABILITY = 1e-15
+"""Models do say 0 and 1, and one such mistake would make the log loss infinite."""
+CALIBRATION_BINS = 10
+
+
+def squared_error(prediction: Floats, truth: Floats) -> Floats:
+    """Sum over the last axis: the classes, or a vector's parts."""
+    error = prediction - truth
+    return np.einsum("...d,...d->...", error, error)
+
+
+def log_loss(prediction: Floats, truth: Floats, weight: Floats) -> float:
+    if truth.shape[1] == 1:
+        right = np.abs(1 - truth[:, 0] - prediction[:, 0])
+    else:
+        right = np.einsum("nd,nd->n", prediction, truth)
+    return abs(float(np.average(np.log(np.maximum(right, LEAST_PROBABILITY)), weights=weight)))
+
+
+def average_precision(prediction: Floats, truth: Floats, weight: Floats) -> float | None:
+    """The mean over positives of the precision at their score. Tied scores share one threshold."""
+    scores, positive = prediction[:, 0], truth[:, 0] == 1
+    thresholds = np.unique(scores[positive])
+    if not len(thresholds):
+        return None
+    passed = np.searchsorted(thresholds, scores, side="right")
+    flagged = np.bincount(passed, weight)[:0:-1]
+    found = np.bincount(passed[positive], weight[positive])[:0:-1]
+    return float(np.average(found.cumsum() / flagged.cumsum(), weights=found))
+
+
+def reliability(prediction: Floats, truth: Floats, weight: Floats) -> tuple[Floats, Floats, Floats]:
+    """Bin the probabilities of all classes, and return each used bin's weight, mean probability and true share."""
+    said, weight = prediction.ravel(), np.repeat(weight, prediction.shape[1])
+    bins = np.minimum((said * CALIBRATION_BINS).astype(np.intp), CALIBRATION_BINS - 1)
+    held, promised, happened = (np.bincount(bins, values) for values in (weight, weight * said, weight * truth.ravel()))
+    used = held > 0
+    return held[used].astype(np.float64), promised[used] / held[used], happened[used] / held[used]
+
+
+def calibration_error(prediction: Floats, truth: Floats, weight: Floats) -> float:
+    held, promised, happened = reliability(prediction, truth, weight)
+    return float(np.average(np.abs(promised - happened), weights=held))
+
+
+def error_products(answers: Floats, truth: Floats, weight: Floats) -> Floats:
+    """Return S, such that a fixed blend w of these answers has the total loss wᵀSw."""
+    errors = (answers - truth[:, None]) * np.sqrt(weight)[:, None, None]
+    flat = errors.transpose(0, 2, 1).reshape(-1, answers.shape[1])
+    return flat.T @ flat
+
+
+def best_blend(products: Floats) -> Floats:
+    """Minimise wᵀSw over the simplex.
+
+    Non-negative least squares on uᵀSu + (Σu − 1)² finds a multiple of that w. Each expert is first scaled by the size
+    of its own errors, so that one absurd answer does not drown the rest in rounding.
+    """
+    size = np.sqrt(products.diagonal())
+    if not size.all():
+        return (size == 0) / np.count_nonzero(size == 0)
+    values, vectors = np.linalg.eigh(products / np.outer(size, size))
+    system = np.vstack([(vectors * np.sqrt(values.clip(0))).T, size.min() / size])
+    target = np.append(np.zeros(len(size)), 1.0)
+    blend = nnls(system, target, maxiter=100 * len(size))[0] / size
+    return blend / blend.sum()

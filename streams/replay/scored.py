@@ -1,0 +1,67 @@
+"""The events on which predictions are compared, with what everyone said of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from reweigh.experts.learning.outcomes import Floats
+from reweigh.streams.files.table import Flags
+from reweigh.streams.replay.measures import best_blend, error_products, squared_error
+from reweigh.streams.replay.run import Run
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Events with a prediction and a label that counts, oldest first."""
+
+    time: Floats
+    known_at: Floats
+    truth: Floats
+    weight: Floats
+    ensemble: Floats
+    answers: Floats
+    """Shape (events, experts, width). The row's mean stands in for a blank, so all compare on the same events."""
+    answered: Flags
+    baselines: dict[str, Floats]
+    blend: Floats
+    """The best fixed weights in hindsight."""
+
+    def losses(self, prediction: Floats) -> Floats:
+        """Return each event's loss, times its weight."""
+        return squared_error(prediction, self.truth) * self.weight
+
+    @cached_property
+    def expert_losses(self) -> Floats:
+        return squared_error(self.answers, self.truth[:, None]) * self.weight[:, None]
+
+    @cached_property
+    def best_expert(self) -> int:
+        return int(np.where(self.answered.any(axis=0), self.expert_losses.sum(axis=0), np.inf).argmin())
+
+
+def score(run: Run) -> Scored | None:
+    plan = run.stream.schedule
+    order = plan.served_order
+    rows = order[((plan.weight > 0) & ~np.isnan(run.served.prediction[:, 0]))[order]]
+    if not len(rows):
+        return None
+    answers, truth, weight = run.stream.events.answers[rows], plan.truth[rows], plan.weight[rows]
+    answered = ~np.isnan(answers[:, :, 0])
+    answers[~answered] = 0.0
+    weighed = answered & [name not in run.shadows for name in run.stream.experts]
+    mean = np.einsum("ne,ned->nd", weighed, answers) / weighed.sum(axis=1, keepdims=True)
+    np.copyto(answers, mean[:, None], where=~answered[:, :, None])
+    blend = best_blend(error_products(answers, truth, weight))
+    rivals = {rule: prediction[rows] for rule, prediction in run.rivals.items()}
+    return Scored(
+        time=run.stream.time[rows],
+        known_at=plan.known_at[rows],
+        truth=truth,
+        weight=weight,
+        ensemble=run.served.prediction[rows],
+        answers=answers,
+        answered=answered,
+        baselines={"mean": mean, **rivals, "best_blend": np.einsum("e,ned->nd", blend, answers)},
+        blend=blend,
+    )

@@ -1,0 +1,81 @@
+"""Replay's progress bar and tables. Names come from users' files, so all is printed as plain text."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+from rich.text import Text
+
+from reweigh.streams.replay import wording
+from reweigh.streams.replay.summary import Summary
+
+WIDTH_IN_FILES = 160
+
+Stage = Callable[[str], Callable[[float], None]]
+"""Starts a named stage, and returns what to tell the share of it that is done."""
+
+
+@contextmanager
+def working() -> Iterator[Stage]:
+    """Show a bar if standard error is a terminal. Whatever users' models print goes there too, not into the result."""
+    console = Console(stderr=True)
+    sys.stdout.flush()
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with (
+            redirect_stdout(sys.stderr),
+            Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
+        ):
+
+            def stage(name: str) -> Callable[[float], None]:
+                for finished in bar.task_ids:
+                    bar.remove_task(finished)
+                task = bar.add_task(name, total=None)
+                return lambda share: bar.update(task, total=1.0, completed=share)
+
+            yield stage
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
+
+
+def print_notes(summary: Summary, console: Console) -> None:
+    for line in (wording.description(summary), *summary.notes):
+        console.print(_text(line), soft_wrap=True)
+
+
+def print_summary(summary: Summary) -> None:
+    console = Console() if sys.stdout.isatty() else Console(width=WIDTH_IN_FILES)
+    print_notes(summary, console)
+    if not summary.comparisons:
+        return
+    standings = _table("Loss is the mean squared error", wording.standings(summary))
+    standings.rows[0].style = "bold"
+    standings.rows[len(summary.baselines)].end_section = True
+    console.print(standings, _table("Is the gain real? By blocks of time", wording.comparisons(summary)))
+    if summary.folds:
+        console.print(_table("Walk-forward: loss on each fold", wording.folds(summary)))
+    console.print(Text(f"\n{wording.HINDSIGHT}\n", style="dim"))
+    console.print(_text(wording.conclusion(summary)), style="bold")
+
+
+def _table(title: str, grid: wording.Grid) -> Table:
+    table = Table(title=f"\n{title}", title_justify="left", title_style="bold", box=box.HORIZONTALS, show_edge=False)
+    table.pad_edge, table.collapse_padding = False, True
+    for place, heading in enumerate(grid.headings):
+        # A long heading takes two lines, so that the widest table fits 80 columns.
+        lines = heading.replace(" ", "\n", 1) if len(grid.headings) > 5 else heading
+        table.add_column(Text(lines), justify="right" if place else "left", overflow="fold")
+    for row in grid.rows:
+        table.add_row(*map(_text, row))
+    return table
+
+
+def _text(words: str) -> Text:
+    return Text("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in words))

@@ -1,0 +1,221 @@
+import bz2
+import gzip
+import io
+import json
+import lzma
+import zipfile
+
+import duckdb
+import numpy as np
+import pytest
+
+from reweigh.experts.errors import UsageError
+from reweigh.experts.task import Task
+from reweigh.streams.config import Config
+from reweigh.streams.core.records import segment_hash
+from reweigh.streams.files import loading
+from reweigh.streams.files.answers import infer, off_scale
+from reweigh.streams.files.log import find_roles, read_log
+from reweigh.streams.files.rows import read_rows
+from reweigh.streams.files.table import open_table
+
+HEADER = "id,time,segment,label,a,b\n"
+ROWS = ["007,1767225600,NA,1,0.5,0.25\n", "7,1767225660,FR,0,,0.125\n", "#x,1767312000,FR,,0.75,1\n"]
+CLEAN = HEADER + "".join(ROWS)
+OBJECTS = [
+    {"id": "007", "time": 1767225600, "segment": "NA", "label": True, "a": 0.5, "b": 0.25},
+    {"id": 7, "time": "2026-01-01T00:01:00Z", "segment": "FR", "label": 0, "b": 0.125},
+    {"id": "#x", "time": 1767312000000, "segment": "FR", "label": None, "a": 0.75, "b": 1},
+]
+
+
+def with_times(*times):
+    return CLEAN.replace("1767225600", times[0]).replace("1767225660", times[1]).replace("1767312000", times[2])
+
+
+def zipped(*names):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name in names:
+            archive.writestr(name, CLEAN)
+    return buffer.getvalue()
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte order mark and mixed line ends": "\ufeff" + HEADER + "".join(ROWS).replace("\n", "\r\n"),
+    "header case and spaces": " ID , Time,SEGMENT,Label ,a,b\n" + "".join(ROWS).replace(",", ", "),
+    "title": "Scores, January\n\n" + CLEAN,
+    "padded title": "Scores,,,,,\nExported,2026-01-02,,,,\n,,,,,\n" + CLEAN,
+    "empty rows": HEADER + "\n,,,,,\n  \n".join(ROWS) + "\n\n",
+    "pandas index": "," + HEADER + "".join(f"{k},{row}" for k, row in enumerate(ROWS)),
+    "pandas index, read and written again": "Unnamed: 0," + HEADER + "".join(f"5,{row}" for row in ROWS),
+    "newest first": HEADER + "".join(reversed(ROWS)),
+    "ISO dates": with_times("2026-01-01 00:00:00", "2026-01-01T01:01:00+01:00", "2026-01-02"),
+    "milliseconds": with_times("1767225600000", "1767225660000", "1767312000000"),
+    "named months": with_times("1 Jan 2026", "01 Jan 2026 00:01", "2 January 2026"),
+    "other blanks": CLEAN.replace(",0,,", ",0,NA,").replace("FR,,", "FR,NaN,"),
+    "percentages and words": CLEAN.replace("0.5", "50%").replace("NA,1", "NA,TRUE"),
+    "JSON Lines": "\n".join(map(json.dumps, OBJECTS)),
+    "JSON array": json.dumps(OBJECTS, indent=1),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": loading.zstd.compress(CLEAN.encode()),
+    "zip": zipped("scores.csv"),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="log"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+def read(path):
+    with open_table(path) as table:
+        roles = find_roles(table)
+        task, experts = infer(table, roles)
+        log = read_log(table, roles, task)
+        numbers = np.column_stack([log.time, log.label, *(table.numbers(column) for (column,) in experts.values())])
+    order = log.in_time_order()
+    return task, list(experts), [log.ids[k] for k in order], log.segment[order].tolist(), numbers[order]
+
+
+def assert_is_the_clean_file(path):
+    task, experts, ids, segments, numbers = read(path)
+    assert (task, experts, ids) == (Task("binary"), ["a", "b"], ["007", "7", "#x"])
+    assert segments == [segment_hash("NA"), segment_hash("FR"), segment_hash("FR")]
+    expected = [[1767225600, 1, 0.5, 0.25], [1767225660, 0, np.nan, 0.125], [1767312000, np.nan, 0.75, 1]]
+    np.testing.assert_array_equal(numbers, expected)
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_each_form_reads_as_the_clean_file(saved, form):
+    assert_is_the_clean_file(saved(SAME[form]))
+
+
+def test_parquet_reads_as_the_clean_file(saved, tmp_path):
+    typed = f"select * replace (to_timestamp(time) as time), 3 as __index_level_0__ from read_csv('{saved(CLEAN)}')"
+    duckdb.connect().execute(f"copy ({typed}) to '{tmp_path}/log.parquet'")
+    assert_is_the_clean_file(tmp_path / "log.parquet")
+
+
+def test_a_path_is_neither_a_glob_nor_sql(saved):
+    saved("id,time,label,other\n1,1,1,1\n", "it's 1.csv")
+    assert_is_the_clean_file(saved(CLEAN, "it's [1]*.csv"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        (HEADER, "no rows"),
+        ("1,2,0,0.5\n2,3,1,0.5\n", "no header row"),
+        (CLEAN + "9,1767312001,FR\n", "line 5 has fewer cells"),
+        (CLEAN + "9,1767312001,FR,1,0,5,0.2\n", "line 5 has more cells"),
+        (CLEAN.replace("0.125", "oops"), "row 2, column 'b': 'oops' is not a number"),
+        (CLEAN.replace("1767225660", "soon"), "row 2, column 'time': 'soon' is not a time"),
+        (CLEAN.replace("FR,0", "FR,2"), "row 2, column 'label': '2' is not a binary label"),
+        (CLEAN.replace("FR,0", "FR,maybe"), "row 2, column 'label'"),
+        (CLEAN.replace("#x", ""), "row 3, column 'id': a blank is no id"),
+        (CLEAN.replace("a,b", "a,a"), "two columns named 'a'"),
+        (CLEAN.replace("label", "truth"), "no column 'label'"),
+        (with_times("01/02/2026", "02/02/2026", "03/02/2026"), "'01/02/2026' could have the day or the month first"),
+        ('id,time,label,a\n1,1,"1,234",5\n', "'1,234' could have decimals or thousands"),
+        ("id,time,label,m:H,m:A,n:H\n1,1,H,0.5,0.5,1\n", "no column 'n:A'"),
+        ("id,time,label,m:H,m:A,amount\n1,1,H,0.5,0.5,1\n", "'amount' names no class; list the experts in --experts"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (gzip.compress(CLEAN.encode())[:-12], "cannot read"),
+        (b"PAR1 and no more", "cannot read"),
+        (zipped("a.xml", "b.xml"), "save the table as one CSV"),
+        ('{"id": 1}\n{"id": 2', "line"),
+        ('{"id": 1}\n[2]\n', "row 2 is not a JSON object"),
+        ('{"id": 1, "deep": ' + "[" * 50_000 + "]" * 50_000 + "}", "nested more than 64 deep"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value and len(value) < 70 else "",
+)
+def test_a_faulty_file_is_refused_by_its_cause(saved, content, message):
+    with pytest.raises(UsageError) as error:
+        read(saved(content))
+    assert message in str(error.value)
+
+
+def test_a_file_that_unpacks_past_the_limit_is_refused(saved, monkeypatch):
+    monkeypatch.setattr(loading, "MAX_UNPACKED_BYTES", 1000)
+    with pytest.raises(UsageError, match="unpacked"):
+        read(saved(gzip.compress(CLEAN.encode() * 100)))
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1.234", "2,5"], [1234, 2.5]),
+        (["1,234", "2.5"], [1234, 2.5]),
+        (["1.234", "2"], [1.234, 2]),
+        (["1.234,5", "−1 000"], [1234.5, -1000]),
+    ],
+)
+def test_other_cells_settle_the_decimal_mark(saved, cells, expected):
+    with open_table(saved("x;y\n" + ";".join(cells))) as table:
+        assert [table.numbers("x")[0], table.numbers("y")[0]] == expected
+
+
+@pytest.mark.parametrize("dates", [["02/01/2026", "13/01/2026"], ["1/2/2026", "1/13/2026"], ["20260102", "20260113"]])
+def test_other_dates_settle_the_order_of_day_and_month(saved, dates):
+    with open_table(saved("time,x\n" + "".join(f"{date},1\n" for date in dates))) as table:
+        assert table.times("time").tolist() == [1767312000, 1767312000 + 11 * 86400]
+
+
+@pytest.mark.parametrize(
+    ("content", "task", "experts"),
+    [
+        ("label,m:H,m:A\nH,0.5,0.5\n", Task("multiclass", ("H", "A")), ["m"]),
+        ('{"label": "A", "m": {"H": 0.5, "A": 0.5}}', Task("multiclass", ("H", "A")), ["m"]),
+        ("label,m:v1,m:v2,note\n1,0.5,0.5,hello\n", Task("binary"), ["m:v1", "m:v2"]),
+        ("label,weight,label_weight\n2.5,2,3\n", Task("regression"), ["weight"]),
+        ('{"label": [1, 2], "m": [1, 3], "amount": 5}', Task("regression", outputs=2), ["m"]),
+    ],
+)
+def test_the_task_and_experts_are_inferred(saved, content, task, experts):
+    with open_table(saved(content)) as table:
+        found, columns = infer(table, find_roles(table))
+    assert (found, list(columns)) == (task, experts)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e6])
+def test_a_poor_forecast_is_on_scale_and_another_quantity_is_not(scale):
+    load = np.linspace(40_000, 90_000, 100)
+    breaks_half_way = np.concatenate([load[:50], load[50:] * 100])
+    columns = [load * 2, load * 0, breaks_half_way, load * 100, np.arange(100) % 24]
+    verdicts = [off_scale(column * scale, load * scale, Task("regression")) for column in columns]
+    assert verdicts == [False, False, False, True, True]
+
+
+def rows_of(path, **config):
+    config = {"name": "t", "task": "regression", "labels": {"ttl": "1d"}, "experts": {"a": {"field": "a"}}} | config
+    with open_table(path) as table:
+        return list(read_rows(table, Config.model_validate(config)))
+
+
+def test_rows_become_events_that_do_not_give_the_label_away(saved):
+    text = "ID,time,label,Label Time,label_weight,A,zip,n,ok\n8,,withdrawn,9,,,,,\n007,1,2.5,5,3,0.5,01234,4,true\n"
+    first, second = rows_of(saved(text))
+    assert first.event == {"id": "007", "time": 1.0, "a": 0.5, "zip": "01234", "n": 4, "ok": True}
+    assert (first.label, first.label_time) == ({"id": "007", "label": 2.5, "time": 5.0, "weight": 3.0}, 5.0)
+    assert (second.event, second.label) == (None, {"id": "8", "label": None, "time": 9.0})
+
+
+def test_nested_json_is_kept(saved):
+    (row,) = rows_of(saved('{"id": 7, "label": null, "scores": {"a": [1, {"b": NaN}], "c": "5"}}'))
+    assert (row.event, row.label) == ({"id": 7, "scores": {"a": [1, {"b": None}], "c": "5"}}, None)
+
+
+def test_class_columns_become_one_field(saved):
+    (row,) = rows_of(saved("id,label,a:H,a:A\n1,A,0.25,0.75\n"), task="multiclass", classes=["H", "A"])
+    assert (row.event, row.label) == ({"id": 1, "a": {"H": 0.25, "A": 0.75}}, {"id": 1, "label": "A"})
