@@ -1,2 +1,74 @@
-def feed() -> None:
-    raise NotImplementedError
+"""`reweigh feed`: a file's rows into Kafka."""
+
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from reweigh.experts.errors import UsageError
+from reweigh.experts.settings import parse_duration
+from reweigh.streams.config import load_config
+
+if TYPE_CHECKING:
+    from reweigh.streams.kafka.feed import Feed
+    from reweigh.streams.spool import Spool
+
+
+def feed(
+    config: Annotated[Path, Argument(help="The ensemble's config.")],
+    file: Annotated[Path, Argument(help="CSV, Parquet or JSON Lines, with an id column and, usually, a label column.")],
+    delay: Annotated[str, Option(metavar="D", help="Real time between sending an event and its label.")] = "0s",
+    rate: Annotated[float | None, Option(metavar="N", help="Rows a second. [default: no limit]")] = None,
+) -> None:
+    """Send a file's rows as events, oldest first, and its labels later.
+
+    The columns label, label_time and label_weight go into the label, never the event. A label_time is sent as the
+    label's time, which orders corrections; only --delay decides when a label is sent.
+    """
+    try:
+        seconds = parse_duration(delay)
+    except UsageError as error:
+        raise UsageError(f"--delay: {error}") from None
+    if rate is not None and not rate > 0:
+        raise UsageError("--rate must be above 0, as in --rate 500")
+    ensemble = load_config(config)
+
+    from reweigh.streams.kafka.feed import Feed
+    from reweigh.streams.spool import spooled
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sender = Feed(ensemble, seconds, rate)
+    with spooled(file, ensemble) as spool:
+        try:
+            _send(sender, spool)
+        except KeyboardInterrupt:
+            print(f"Stopped after {sender.sent}. Feeding the file again is safe: repeats change nothing.")
+            raise Exit(130) from None
+    print(f"Sent {sender.sent.events:,} events to {ensemble.events_topic}", end=" ")
+    print(f"and {sender.sent.labels:,} labels to {ensemble.label_topics[0]}.")
+    if not spool.labels:
+        print("The file has no labels. They are read from the column named label.")
+    elif seconds >= ensemble.labels.ttl:
+        print("The labels came too late to count, as --delay is not under labels.ttl.")
+
+
+def _send(sender: "Feed", spool: "Spool") -> None:
+    import asyncio
+
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn())
+
+    async def send(bars: Progress) -> None:
+        events, labels = bars.add_task("events", total=spool.events), bars.add_task("labels", total=spool.labels)
+        sending = asyncio.create_task(sender.send(spool))
+        while not (await asyncio.wait([sending], timeout=0.2))[0]:
+            bars.update(events, completed=sender.sent.events)
+            bars.update(labels, completed=sender.sent.labels)
+        await sending
+
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
+        asyncio.run(send(bars))
