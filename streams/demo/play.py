@@ -1,0 +1,97 @@
+"""Running the demo from start to summary."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, aclosing, contextmanager, suppress
+from itertools import islice
+
+from rich.console import Console
+
+from reweigh.streams.demo.screen import Show, print_summary, screen
+from reweigh.streams.demo.script import Script
+from reweigh.streams.demo.stage import Stage, failure, staged
+from reweigh.streams.demo.story import PREFIX, Story
+from reweigh.streams.kafka.feed import Feed, Pair
+from reweigh.streams.kafka.predictions import follow_predictions
+from reweigh.streams.kafka.published import follow_status
+
+FRAME_SECONDS = 0.2
+CATCH_UP_SECONDS = 120
+SEED = 1
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def play(seconds: float) -> None:
+    console = Console(highlight=False, markup=False)
+    story = Story(Script.lasting(seconds))
+    _on_stop(_interrupt)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        with _announcements(console) as announce:
+            stage = stack.enter_context(staged(announce))
+        # From here a signal only asks, so that the clients close in good order and nothing cuts the cleaning short.
+        stops: list[int] = []
+        _on_stop(lambda number, _: stops.append(number))
+        with screen(console, story, stage.page) as show:
+            asyncio.run(_perform(stage, story, show, stopped=lambda: bool(stops)))
+    if not story.finished:
+        console.print("\nStopped early.")
+    if story.predictions:
+        print_summary(console, story)
+
+
+async def _perform(stage: Stage, story: Story, show: Show, stopped: Callable[[], bool]) -> None:
+    feed = Feed(stage.config, story.script.delay, story.script.rate)
+
+    async def hear_predictions() -> None:
+        async with aclosing(follow_predictions(stage.config)) as predictions:
+            async for prediction in predictions:
+                story.hear(prediction)
+
+    async def hear_status() -> None:
+        async with aclosing(follow_status(stage.config)) as statuses:
+            async for status in statuses:
+                story.status = status
+
+    tasks = [asyncio.create_task(job) for job in (feed.send(_pairs(story)), hear_predictions(), hear_status())]
+    start = time.monotonic()
+    try:
+        while not (story.finished or stopped()):
+            await asyncio.sleep(FRAME_SECONDS)
+            stage.check()
+            for task in filter(asyncio.Task.done, tasks):
+                task.result()
+            if story.now > story.script.seconds + CATCH_UP_SECONDS:
+                raise failure(f"the demo's worker is over {CATCH_UP_SECONDS} s behind", stage.log)
+            show(story.advance(time.monotonic() - start, feed.sent))
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=2)
+
+
+def _pairs(story: Story) -> Iterator[Pair]:
+    script = story.script
+    for number, (pair, fraud) in enumerate(islice(script.transactions(PREFIX, SEED), script.events)):
+        story.unanswered[number] = fraud
+        yield pair if number < script.labelled else pair._replace(label=b"")
+
+
+@contextmanager
+def _announcements(console: Console) -> Iterator[Callable[[str], None]]:
+    if console.is_interactive:
+        with console.status("") as spinner:
+            yield spinner.update
+    else:
+        yield lambda text: console.print(text, soft_wrap=True)
+
+
+def _on_stop(handler: Callable[[int, object], None] | signal.Handlers) -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, handler)
+
+
+def _interrupt(*_: object) -> None:
+    _on_stop(signal.SIG_IGN)
+    raise KeyboardInterrupt
