@@ -1,0 +1,1 @@
+"""Speed, memory and latency of reweigh beside Faust, Quix Streams and Kafka Streams, on one broker in one run."""

@@ -1,0 +1,166 @@
+"""Simulated events with six scores, and their labels, written by librdkafka. Event number n is always the same."""
+
+import random
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+
+import orjson
+from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from benchmarks.peers.job import EXPERTS
+
+CYCLE = 10_007
+_random = random.Random(0)
+LABELS = [int(_random.random() < 0.2) for _ in range(CYCLE)]
+ANSWERS = [
+    [round(min(max(_random.gauss(0.2 + label / 2, 0.1 + 0.04 * rank), 0), 1), 4) for rank in range(len(EXPERTS))]
+    for label in LABELS
+]
+_FIELDS = [orjson.dumps(dict(zip(EXPERTS, answers, strict=True)))[1:-1] for answers in ANSWERS]
+
+
+def number_in(key: bytes) -> int:
+    return int(key.removeprefix(b"tx-"))
+
+
+class Traffic:
+    """One job's input and output topics. It counts what it sends, so that the job can be held to it."""
+
+    def __init__(self, brokers: str, name: str, partitions: int) -> None:
+        self.brokers, self.name, self.partitions = brokers, name, partitions
+        self.inputs = (f"{name}-events", f"{name}-labels")
+        self.output = f"{name}-predictions"
+        self.events = 0
+        self.labelled = [0] * CYCLE
+        """How many labels each row of the cycle has had."""
+        self.admin = AdminClient({"bootstrap.servers": brokers})
+        topics = [NewTopic(topic, partitions, 1) for topic in (*self.inputs, self.output)]
+        for creation in self.admin.create_topics(topics).values():
+            creation.result()
+        common = {"bootstrap.servers": brokers, "partitioner": "murmur2", "enable.idempotence": True, "log_level": 3}
+        self._prompt = Producer({**common, "linger.ms": 0, "socket.nagle.disable": True})
+        self._bulk = Producer(
+            {
+                **common,
+                "linger.ms": 20,
+                "batch.size": 1 << 17,
+                "transactional.id": name,
+                "transaction.timeout.ms": 600_000,
+            }
+        )
+        self._bulk.init_transactions()
+
+    @property
+    def labels(self) -> int:
+        return sum(self.labelled)
+
+    def topics(self) -> list[str]:
+        return [topic for topic in self.admin.list_topics().topics if self.name in topic]
+
+    def close(self) -> None:
+        for deletion in self.admin.delete_topics(self.topics()).values():
+            deletion.result()
+
+    def load_events(self, count: int) -> range:
+        with self._backlog():
+            for _ in range(count):
+                self._event(self._bulk)
+        return range(self.events - count, self.events)
+
+    def load_labels(self, numbers: Iterable[int]) -> None:
+        with self._backlog():
+            for number in numbers:
+                self._label(self._bulk, number)
+
+    def load_pairs(self, count: int, lag: int) -> None:
+        """Each label follows `lag` events after its own."""
+        first = self.events
+        with self._backlog():
+            for step in range(count + lag):
+                if step < count:
+                    self._event(self._bulk)
+                if step >= lag:
+                    self._label(self._bulk, first + step - lag)
+
+    def send_label(self, number: int) -> None:
+        self._label(self._prompt, number)
+
+    def stream(self, rate: int, unlabelled: deque[int], lag: float) -> Iterator[dict | None]:
+        """Send `rate` events a second for as long as this is iterated, labelling each `lag` events later.
+
+        Yields each prediction as it is committed, and None in between.
+        """
+        with closing(self.consumer()) as consumer:
+            consumer.assign(self.positions([self.output], OFFSET_END))
+            consumer.poll(0.5)  # finds the end before anything is sent
+            due = time.monotonic()
+            try:
+                while True:
+                    while due <= time.monotonic():
+                        due += 1 / rate
+                        unlabelled.append(self.events)
+                        self._event(self._prompt)
+                        if len(unlabelled) > lag:
+                            self.send_label(unlabelled.popleft())
+                        self._prompt.poll(0)
+                    record = consumer.poll(max(due - time.monotonic(), 0.001))
+                    yield None if record is None or record.error() else orjson.loads(record.value())
+            finally:
+                self._prompt.flush()
+
+    def read(self, topics: list[str]) -> Iterator:
+        """Every committed record of these topics."""
+        with closing(self.consumer(**{"enable.partition.eof": True})) as consumer:
+            consumer.assign(positions := self.positions(topics))
+            unfinished = {(position.topic, position.partition) for position in positions}
+            while unfinished:
+                for record in consumer.consume(10_000, 0.1):
+                    if not record.error():
+                        yield record
+                    elif record.error().code() == KafkaError._PARTITION_EOF:
+                        unfinished.discard((record.topic(), record.partition()))
+
+    def consumer(self, **settings: object) -> Consumer:
+        return Consumer(
+            {
+                "bootstrap.servers": self.brokers,
+                "group.id": "benchmark",
+                "enable.auto.commit": False,
+                "isolation.level": "read_committed",
+                "fetch.wait.max.ms": 50,
+                "fetch.queue.backoff.ms": 5,
+                **settings,
+            }
+        )
+
+    def positions(self, topics: Iterable[str], offset: int = OFFSET_BEGINNING) -> list[TopicPartition]:
+        return [TopicPartition(topic, partition, offset) for topic in topics for partition in range(self.partitions)]
+
+    @contextmanager
+    def _backlog(self) -> Iterator[None]:
+        """One transaction, so that a running job meets the whole backlog at once, however slowly it was written."""
+        self._bulk.begin_transaction()
+        yield
+        self._bulk.commit_transaction()
+
+    def _event(self, producer: Producer) -> None:
+        key = b"tx-%09d" % self.events
+        value = b'{"id":"%s","time":%.6f,%s}' % (key, time.time(), _FIELDS[self.events % CYCLE])
+        _produce(producer, self.inputs[0], key, value)
+        self.events += 1
+
+    def _label(self, producer: Producer, number: int) -> None:
+        key, row = b"tx-%09d" % number, number % CYCLE
+        _produce(producer, self.inputs[1], key, b'{"id":"%s","label":%d}' % (key, LABELS[row]))
+        self.labelled[row] += 1
+
+
+def _produce(producer: Producer, topic: str, key: bytes, value: bytes) -> None:
+    while True:
+        try:
+            return producer.produce(topic, value, key)
+        except BufferError:
+            producer.poll(0.01)
