@@ -73,6 +73,8 @@ class LabelSettings(Section):
 
     topic: TopicNames = ()
     """One topic or a list of them; by default `NAME-labels`."""
+    id: str = "id"
+    """The field of a label that holds its event's id."""
     ttl: Duration = Field(gt=0)
     """How long after an event its label may come."""
     silence: Silence | None = None

@@ -1,3 +1,101 @@
+"""`reweigh control`"""
+
+import difflib
+import math
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
-app = typer.Typer()
+from reweigh.experts.errors import UsageError
+from reweigh.experts.learning.controls import Bench, Control, Freeze, Pin, Release, Thaw
+from reweigh.streams.commands.status import show
+
+if TYPE_CHECKING:
+    from reweigh.streams.config import Config
+    from reweigh.streams.core.status import Status
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.callback()
+def control(context: typer.Context, config: Annotated[Path, typer.Argument(help="The ensemble's TOML file.")]) -> None:
+    """Freeze, thaw, pin, bench, release or roll back."""
+    from reweigh.streams.config import load_config
+
+    context.obj = load_config(config)
+
+
+@app.command()
+def freeze(context: typer.Context) -> None:
+    """Stop moving the weights. Counts and losses go on."""
+    _order(context.obj, Freeze())
+
+
+@app.command()
+def thaw(context: typer.Context) -> None:
+    """Learn again, and drop any pinned weights."""
+    _order(context.obj, Thaw())
+
+
+@app.command()
+def pin(context: typer.Context, weights: Annotated[list[str], typer.Argument(metavar="EXPERT=WEIGHT...")]) -> None:
+    """Serve these weights, in proportion, until a thaw."""
+    pinned = {}
+    for pair in weights:
+        name, _, number = pair.rpartition("=")
+        try:
+            weight = float(number)
+        except ValueError:
+            weight = math.nan
+        if not (name and 0 <= weight <= 1e9) or name in pinned:
+            raise UsageError(f"cannot pin {pair!r}: name each expert once, with a weight of 0 or more, as in rules=0.7")
+        if _known(context.obj, name) in context.obj.shadows:
+            raise UsageError(f"cannot pin {name!r}: a shadow expert gets no weight")
+        pinned[name] = weight
+    if not sum(pinned.values()):
+        raise UsageError("cannot pin: give at least one expert a weight above 0")
+    _order(context.obj, Pin(pinned))
+
+
+@app.command()
+def bench(context: typer.Context, expert: str) -> None:
+    """Give an expert no weight until it is released."""
+    _order(context.obj, Bench(_known(context.obj, expert)))
+
+
+@app.command()
+def release(context: typer.Context, expert: str) -> None:
+    """Let a benched expert back."""
+    _order(context.obj, Release(_known(context.obj, expert)))
+
+
+@app.command()
+def rollback(context: typer.Context, version: int) -> None:
+    """Go back to the weights of a version that `status` lists."""
+    from reweigh.streams.kafka.orders import send_roll_back
+
+    _report(context.obj, send_roll_back(context.obj, version))
+
+
+def _known(config: "Config", name: str) -> str:
+    if name not in config.experts:
+        nearest = difflib.get_close_matches(name, config.experts, 1, 0)[0]
+        raise UsageError(f"the config has no expert {name!r}; did you mean {nearest!r}?")
+    return name
+
+
+def _order(config: "Config", control: Control) -> None:
+    from reweigh.streams.kafka.orders import send_control
+
+    _report(config, send_control(config, control))
+
+
+def _report(config: "Config", sending: Coroutine[Any, Any, "Status | None"]) -> None:
+    import asyncio
+
+    if status := asyncio.run(sending):
+        show(config.name, status)
+    else:
+        print("Recorded. No learner has read it yet; it takes effect when one does.")

@@ -1,2 +1,85 @@
-def explain() -> None:
-    raise NotImplementedError
+"""`reweigh explain`"""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from reweigh.experts.errors import UsageError
+
+if TYPE_CHECKING:
+    from reweigh.experts.task import Task
+    from reweigh.streams.core.life import Event, Label
+
+
+def explain(
+    config: Annotated[Path, typer.Argument(help="The ensemble's TOML file.")],
+    event_id: Annotated[str, typer.Argument(metavar="ID", help="An event whose ttl has not ended.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show a pending event's answers, weights and label."""
+    import asyncio
+
+    from reweigh.streams.config import load_config
+    from reweigh.streams.kafka.explain import find_case
+
+    settings = load_config(config)
+    case, layouts = asyncio.run(find_case(settings, event_id.encode(errors="replace")))
+    if not case.events:
+        waiting = " A label is waiting for it." if case.waiting else ""
+        raise UsageError(f"no event {event_id!r} is pending: it has not been predicted, or its ttl has ended.{waiting}")
+    story = {"id": event_id} | _story(settings.target, case.events[-1], layouts)
+    print(json.dumps(story, indent=2)) if as_json else _show(story)
+
+
+def _story(task: "Task", event: "Event", layouts: list[bytes]) -> dict[str, Any]:
+    from reweigh.experts.learning.receipts import read_receipt
+    from reweigh.streams.core.ledger import LAYOUT_BYTES
+
+    def written(vector: list[float] | None) -> Any:
+        if vector is None or task.outputs > 1:
+            return vector
+        return dict(zip(task.classes, vector, strict=True)) if task.classes else vector[0]
+
+    assert isinstance(event.receipt, bytes)
+    served = read_receipt(layouts[int.from_bytes(event.receipt[:LAYOUT_BYTES])], event.receipt[LAYOUT_BYTES:])
+    return served | {
+        "prediction": written(served["prediction"]),
+        "experts": {name: written(answer) for name, answer in served["experts"].items()},
+        "arrived": _iso(event.stamp),
+        "state": event.state,
+        "label": _written_label(task, event.label),
+        "label_arrived": event.label and _iso(event.label.stamp),
+    }
+
+
+def _written_label(task: "Task", label: "Label | None") -> Any:
+    value = label and label.value
+    if isinstance(value, float) and task.kind != "regression":
+        return task.classes[int(value)] if task.classes else int(value)
+    return value
+
+
+def _iso(stamp: float) -> str:
+    return datetime.fromtimestamp(stamp, UTC).isoformat(timespec="milliseconds")
+
+
+def _show(story: dict[str, Any]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(f"Event {story['id']!r} arrived {story['arrived']}; weights version {story['version']}", style="bold")
+    table = Table("expert", "answer", "weight", box=None)
+    for name, answer in story["experts"].items():
+        table.add_row(name, "asleep" if answer is None else json.dumps(answer), f"{story['weights'][name]:.3f}")
+    table.add_row("prediction", json.dumps(story["prediction"]), "", style="bold")
+    console.print(table)
+    fates = {
+        "open": "No label yet.",
+        "labelled": f"Label {story['label']!r} arrived {story['label_arrived']}.",
+        "withdrawn": f"Withdrawn {story['label_arrived']}: it teaches nothing.",
+    }
+    console.print(fates[story["state"]])

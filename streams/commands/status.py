@@ -1,2 +1,76 @@
-def status() -> None:
-    raise NotImplementedError
+"""`reweigh status`"""
+
+import json
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from reweigh.streams.core.status import Status
+
+STALE_AFTER_S = 15
+
+
+def status(
+    config: Annotated[Path, typer.Argument(help="The ensemble's TOML file.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show the weights and what has been learned. Needs no worker."""
+    import asyncio
+
+    from reweigh.streams.config import load_config
+    from reweigh.streams.kafka.published import read_status
+
+    settings = load_config(config)
+    found = asyncio.run(read_status(settings))
+    if found:
+        print(json.dumps(_as_json(found), indent=2)) if as_json else show(settings.name, found)
+    elif as_json:
+        voters = [name for name in settings.experts if name not in settings.shadows]
+        weights = {name: (name in voters) / len(voters) for name in settings.experts}
+        print(json.dumps({"learned": 0, "weights": weights, "published_at": None}, indent=2))
+    else:
+        print(f"No worker of {settings.name} has run yet. Start one with `reweigh run`.")
+
+
+def _as_json(status: "Status") -> dict[str, Any]:
+    import msgspec
+
+    fields = msgspec.json.decode(msgspec.json.encode(status))  # which writes NaN as null
+    learner = fields.pop("learner")
+    return {"weights": {name: expert["weight"] for name, expert in learner["experts"].items()}, **learner, **fields}
+
+
+def show(name: str, status: "Status") -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    learner, tally = status.learner, status.tally
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(f"{name}: rule {learner.rule}, version {learner.version}", style="bold")
+    table = Table("expert", "weight", "loss", "recent loss", "", box=None)
+    for expert, said in learner.experts.items():
+        remark = f"benched: {said.benched}" if said.benched else said.alert or ("shadow" if said.shadow else "")
+        table.add_row(expert, f"{said.weight:.3f}", _number(said.loss), _number(said.recent_loss), remark)
+    table.add_row("ensemble", "", _number(learner.loss), _number(learner.recent_loss), "", style="bold")
+    console.print(table)
+    console.print(
+        f"{tally.predictions:,} predicted, {learner.learned:,} learned, {tally.pending:,} pending,"
+        f" {tally.waiting_labels:,} labels waiting, {tally.corrections:,} corrections, {tally.rejects:,} rejects"
+    )
+    console.print(f"Versions to roll back to: {', '.join(map(str, status.kept_versions)) or 'none yet'}")
+    age = time.time() - status.published_at
+    for applies, warning in (
+        (learner.frozen, "Learning is frozen; `reweigh control CONFIG thaw` resumes it."),
+        (learner.pinned, "The weights are pinned; `reweigh control CONFIG thaw` frees them."),
+        (learner.labels_stalled, "Labels come far below their usual rate, so silence teaches nothing."),
+        (age > STALE_AFTER_S, f"No learner has published for {age:,.0f} s. Is a worker running?"),
+    ):
+        if applies:
+            console.print(warning, style="yellow")
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.5g}"

@@ -27,14 +27,15 @@ TRANSITIONS: dict[tuple[State, News], tuple[Step, ...]] = {
     ("open", "ttl, unknown"): (),
     ("labelled", "label"): (Step.UNDONE, Step.LABELLED),
     ("labelled", "null"): (Step.UNDONE, Step.WITHDRAWN),
-    ("labelled", "ttl, negative"): (),
+    ("labelled", "ttl, negative"): (Step.SETTLED,),
     ("labelled", "ttl, unknown"): (),
     ("withdrawn", "label"): (Step.REINSTATED, Step.LABELLED),
     ("withdrawn", "null"): (),
     ("withdrawn", "ttl, negative"): (),
     ("withdrawn", "ttl, unknown"): (),
 }
-_SERVED, _LABELLED, _UNDONE = Step.SERVED, Step.LABELLED, Step.UNDONE  # enum lookups are slow in a hot loop
+_SERVED, _LABELLED = Step.SERVED, Step.LABELLED  # enum lookups are slow in a hot loop
+_ABOUT_THE_STANDING_LABEL = (Step.UNDONE, Step.SETTLED)
 
 
 class Label(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -67,8 +68,8 @@ class Event(Struct, array_like=True, omit_defaults=True, gc=False):
 class Case(Struct, array_like=True, gc=False):
     """All that is known of one id. It has several events only if the id is used again after its ttl."""
 
-    events: list[Event] = []  # noqa: RUF012 (msgspec copies empty defaults)
-    waiting: list[Label] = []  # noqa: RUF012
+    events: list[Event] = []
+    waiting: list[Label] = []
 
 
 Entry = tuple[Step, float, float, LabelValue, float, bytes | int]
@@ -115,7 +116,7 @@ class Life:
                 self.tally.pending -= 1
                 self.tally.silences += event.label is None
                 for step in TRANSITIONS[event.state, self._at_ttl]:
-                    self.journal.append((step, event.stamp + self.ttl, event.stamp, None, 1.0, event.receipt))
+                    self._note(step, event, event.stamp + self.ttl)
         case.events = [event for event in case.events if event.stamp > horizon]
         if not case.waiting:
             return ()
@@ -156,11 +157,17 @@ class Life:
         for step in TRANSITIONS[event.state, "null" if label.value is None else "label"]:
             if step is _LABELLED:
                 self.journal.append((step, at, event.stamp, label.value, label.weight, event.receipt))
-            elif step is _UNDONE and old:
-                self.journal.append((step, event.labelled_at, event.stamp, old.value, old.weight, event.receipt))
             else:
-                self.journal.append((step, at, event.stamp, None, 1.0, event.receipt))
+                self._note(step, event, at)
         event.label, event.labelled_at = label, at
+
+    def _note(self, step: Step, event: Event, at: float) -> None:
+        """Journal a step that brings no new label."""
+        if event.label and step in _ABOUT_THE_STANDING_LABEL:
+            label = event.label
+            self.journal.append((step, event.labelled_at, event.stamp, label.value, label.weight, event.receipt))
+        else:
+            self.journal.append((step, at, event.stamp, None, 1.0, event.receipt))
 
     def _hear_waiting(self, case: Case) -> None:
         waiting, case.waiting = case.waiting, []

@@ -1,18 +1,19 @@
 """Reading the values in users' records: JSON, ids, times, segments and labels."""
 
-import math
 from collections.abc import Callable
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
 import orjson
+from pydantic_core import from_json
 from xxhash import xxh3_64_intdigest
 
 from reweigh.experts.task import Task
 
 MAX_ID_BYTES = 1024
 MAX_TIME_CHARACTERS = 64
+MAX_ECHO_BYTES = 256
 MAX_MAGNITUDE = 1e100
 """Of a label. Its square, summed over any stream, still fits a float."""
 MAX_WEIGHT = 1e15
@@ -52,7 +53,11 @@ def read_object(value: bytes | None) -> dict[str, Any]:
     try:
         fields = orjson.loads(value)
     except orjson.JSONDecodeError as error:
-        raise BadRecord(Reason.BAD_JSON, str(error)) from None
+        # Python's json writes a failed model's score as NaN or Infinity. That costs the answer, not the event.
+        try:
+            fields = from_json(value, allow_inf_nan=True)
+        except ValueError:
+            raise BadRecord(Reason.BAD_JSON, str(error)) from None
     if type(fields) is not dict:
         raise BadRecord(Reason.NOT_AN_OBJECT, "the value must be a JSON object")
     return fields
@@ -62,7 +67,7 @@ def read_id(written: object) -> bytes:
     """Return the one spelling of an id: `7` and `"7"` give the same bytes."""
     if type(written) is str:
         key = written.encode()
-    elif type(written) is int:
+    elif type(written) is int and -(2**63) <= written < 2**64:
         key = b"%d" % written
     elif written is None:
         raise BadRecord(Reason.NO_ID, "the record has no id")
@@ -75,7 +80,7 @@ def read_id(written: object) -> bytes:
 
 def read_time(written: object) -> float:
     """Return epoch seconds, from epoch seconds or milliseconds, or ISO 8601, which is UTC if it names no zone."""
-    if type(written) is float or type(written) is int:
+    if (type(written) is float or type(written) is int) and abs(written) < 1000 * MILLISECONDS_FROM:
         return written / 1000 if abs(written) >= MILLISECONDS_FROM else float(written)
     if type(written) is str and len(written) <= MAX_TIME_CHARACTERS:
         try:
@@ -84,6 +89,16 @@ def read_time(written: object) -> float:
         except ValueError:
             pass
     raise BadRecord(Reason.BAD_TIME, "time must be epoch seconds or milliseconds, or ISO 8601")
+
+
+def read_echo(written: object) -> object:
+    """Check an event's time, which is only echoed, and so may be any small value."""
+    try:
+        if len(orjson.dumps(written)) <= MAX_ECHO_BYTES:
+            return written
+    except orjson.JSONEncodeError:
+        pass
+    raise BadRecord(Reason.BAD_TIME, f"an event's time may take at most {MAX_ECHO_BYTES} bytes")
 
 
 def read_weight(written: object) -> float:
@@ -116,7 +131,7 @@ def label_reader(task: Task) -> Callable[[Any], LabelValue]:
         raise BadRecord(Reason.BAD_LABEL, "the label is not one of the config's classes")
 
     def number(written: Any) -> float:
-        if type(written) in (float, int) and math.fabs(written) <= MAX_MAGNITUDE:
+        if type(written) in (float, int) and abs(written) <= MAX_MAGNITUDE:
             return float(written)
         raise BadRecord(Reason.BAD_LABEL, f"the label must be a number within ±{MAX_MAGNITUDE:g}")
 

@@ -1,12 +1,18 @@
 """How any client reaches the cluster."""
 
+import logging
 import os
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from aiokafka.errors import KafkaError
+from aiokafka.errors import (
+    GroupAuthorizationFailedError,
+    KafkaError,
+    TopicAuthorizationFailedError,
+    TransactionalIdAuthorizationFailed,
+)
 
 from reweigh.experts.errors import UsageError
 from reweigh.streams.config import Config, TlsSettings
@@ -15,6 +21,12 @@ REQUEST_TIMEOUT_MS = 12_000
 """Short enough that a frozen broker is soon given up for another; longer than the group's session timeout."""
 
 Client = TypeVar("Client")
+
+TROUBLE = (KafkaError, OSError, EOFError)
+"""What a client raises when the cluster or the network fails. OSError includes TimeoutError."""
+
+# aiokafka logs every failed attempt; without a handler, Python would print each beside a command's one message.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 def client_options(config: Config) -> dict[str, Any]:
@@ -55,8 +67,8 @@ async def connected(config: Config, kind: type[Client], **options: Any) -> Async
     try:
         try:
             await client.start()
-        except (KafkaError, OSError, EOFError) as error:
-            raise UsageError(_cannot_connect(config, error)) from None
+        except TROUBLE:
+            raise UsageError(_cannot_connect(config)) from None
         yield client
     except KafkaError as error:
         raise UsageError(f"Kafka at {config.kafka.brokers} failed the request: {error}") from None
@@ -64,11 +76,20 @@ async def connected(config: Config, kind: type[Client], **options: Any) -> Async
         await (client.stop() if hasattr(client, "stop") else client.close())
 
 
-def _cannot_connect(config: Config, error: Exception) -> str:
-    place = f"Kafka at {config.kafka.brokers}"
-    if config.kafka.sasl and "Authentication" in f"{error!r}":
-        return f"{place} refused the login; check kafka.sasl and the password in {config.kafka.sasl.password_env}"
-    secured = [f"kafka.{name}" for name in ("tls", "sasl") if getattr(config.kafka, name)]
-    if secured:
-        return f"cannot reach {place}; check kafka.brokers, and that {' and '.join(secured)} suit that listener"
-    return f"cannot reach {place}; check kafka.brokers, or start a local one with `reweigh broker`"
+def _cannot_connect(config: Config) -> str:
+    """aiokafka gives one error for a closed port, a certificate that it does not trust and a refused login."""
+    kafka, suspects = config.kafka, ["kafka.brokers"]
+    if kafka.tls:
+        suspects.append("that kafka.tls trusts the broker's certificate")
+    if kafka.sasl:
+        suspects.append(f"the login in kafka.sasl, and its password in {kafka.sasl.password_env}")
+    if len(suspects) == 1:
+        suspects.append("or start a local broker with `reweigh broker`")
+    return f"cannot reach Kafka at {kafka.brokers}; check {', '.join(suspects)}"
+
+
+def raise_if_forbidden(error: BaseException) -> None:
+    """Trouble is waited out, but a missing permission will not pass by itself."""
+    forbidden = (TopicAuthorizationFailedError, GroupAuthorizationFailedError, TransactionalIdAuthorizationFailed)
+    if isinstance(error, forbidden):
+        raise UsageError(f"Kafka refused access: {error}. Grant the rights listed in docs/deployment.md") from None

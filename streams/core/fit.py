@@ -1,0 +1,40 @@
+"""Checking, before any event comes, that the largest row of each kind fits in its topic's records."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from reweigh.experts.errors import UsageError
+from reweigh.experts.learning.outcomes import Events
+from reweigh.experts.learning.weights import Weights
+from reweigh.streams.config import Config
+from reweigh.streams.core.intake import columns_of
+from reweigh.streams.core.outcomes import TALLY_BYTES
+from reweigh.streams.core.parcels import MAX_KEPT_KEY_BYTES, EventRow
+from reweigh.streams.core.predictions import render
+from reweigh.streams.core.records import MAX_ECHO_BYTES, MAX_ID_BYTES
+from reweigh.streams.core.shelves import encode
+
+LONGEST_NUMBER = -1.2345678901234567e-100
+MARGIN = 1024
+
+
+def check_fit(config: Config, weights: Weights, record_bytes: Mapping[str, int]) -> None:
+    """A row that cannot be written would be tried again for ever, and stop its partition."""
+    task, columns = config.target, columns_of(config)
+    answers = np.full((1, len(columns.experts), task.width), LONGEST_NUMBER)
+    context = np.zeros((1, len(columns.context)))
+    receipts = weights.serve(Events(np.full_like(answers, 1 / task.width), np.zeros(1, np.uint64), context)).receipts
+    row = EventRow(0, b"", 0.0, "\0" * MAX_ID_BYTES, "-" * MAX_ECHO_BYTES, 0, b"")  # JSON takes six bytes for a NUL
+    (prediction,) = render(task, columns.experts, [row], answers, answers[:, 0], answers[:, :, 0], 2**63)
+    needs = {
+        "predictions": MAX_ID_BYTES + len(prediction),
+        "routed": len(encode(columns)) + 3 * MAX_ID_BYTES + MAX_KEPT_KEY_BYTES + 2 * answers.nbytes + context.nbytes,
+        "outcomes": len(receipts.layout) + TALLY_BYTES + receipts.rows.nbytes + 8 * task.width,
+    }
+    for role, size in needs.items():
+        if size + MARGIN > record_bytes[role]:
+            raise UsageError(
+                f"one event can take {size + MARGIN:,} bytes in the topic {config.topic(role)}, where a record may take"
+                f" {record_bytes[role]:,}. Raise its max.message.bytes (up to 1 MB is used), or use fewer experts"
+            )

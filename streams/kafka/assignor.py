@@ -1,0 +1,29 @@
+"""Sharing partitions among workers. Faust's own assignor balances each partition count apart, which is uneven."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+Share = dict[str, list[int]]
+"""A worker's partitions, by topic."""
+
+
+def share_out(
+    counts: Mapping[str, int], readers: Mapping[str, set[str]], before: Mapping[str, Share]
+) -> dict[str, Share]:
+    """Spread every topic evenly over the workers that read it, moving as few partitions as that allows."""
+    shares: dict[str, Share] = {worker: {} for worker in readers}
+    load: Counter[str] = Counter()
+    for topic, count in sorted(counts.items()):
+        held = {worker: before[worker].get(topic, []) for worker in readers if topic in readers[worker]}
+        least, spare = divmod(count, len(held))
+        ranked = sorted(held, key=lambda worker: (len(held[worker]) <= least, load[worker], worker))
+        quotas = {worker: least + (rank < spare) for rank, worker in enumerate(ranked)}
+        free = set(range(count))
+        for worker in ranked:
+            shares[worker][topic] = sorted(free.intersection(held[worker]))[: quotas[worker]]
+            free -= set(shares[worker][topic])
+        for worker in ranked:
+            while len(shares[worker][topic]) < quotas[worker]:
+                shares[worker][topic].append(free.pop())
+            load[worker] += quotas[worker]
+    return {worker: {topic: sorted(own) for topic, own in share.items() if own} for worker, share in shares.items()}

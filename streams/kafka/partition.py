@@ -1,0 +1,164 @@
+"""One ledger partition on Kafka, and the order that makes it exactly once.
+
+On taking the partition:
+1. Start a producer whose transactional id names the partition. That fences the last owner.
+2. Restore the store from the changelog.
+3. Read `routed` from the offset stored with that state.
+
+For each batch:
+4. In one transaction, write the predictions, rejects and outcomes, and the changed rows with the new offset.
+5. Only then apply the same rows to the store.
+
+After any error nothing in memory is trusted, and the partition is taken again from step 1.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+import numpy as np
+from aiokafka import TopicPartition
+
+from reweigh.experts.errors import StateError
+from reweigh.streams.core.intake import partition_of
+from reweigh.streams.core.ledger import Batch, Ledger, Origin
+from reweigh.streams.core.parcels import PARCEL
+from reweigh.streams.core.records import Reason
+from reweigh.streams.kafka import changelog
+from reweigh.streams.kafka.connection import REQUEST_TIMEOUT_MS, TROUBLE, client_options
+from reweigh.streams.kafka.reader import Reader, Span
+from reweigh.streams.kafka.stage import Shared, log
+from reweigh.streams.kafka.topics import start_over
+from reweigh.streams.kafka.writer import Record, Writer
+from reweigh.streams.store import Position, RocksStore
+
+WRITES_TO = ("predictions", "rejects", "outcomes", "pending")
+PATIENCE_S = 2 * REQUEST_TIMEOUT_MS / 1000
+IDLE_COMMIT_S = 600
+"""Watermarks alone need no commit, but `routed` is trimmed only as far as the last one."""
+REJECT_HEADER_BYTES = 1536
+COMPACT_AFTER_DELETES = 1000
+
+
+class LedgerPartition:
+    ledger: Ledger
+
+    def __init__(self, shared: Shared, number: int, store: RocksStore) -> None:
+        config = shared.config
+        self.routed = TopicPartition(config.topic("routed"), number)
+        self._pending = TopicPartition(config.topic("pending"), number)
+        self._shared, self._number, self._store = shared, number, store
+        self._topics = shared.upkeep.topics
+        batch_bytes = min(self._topics.record_bytes[role] for role in WRITES_TO)
+        self._writer = Writer(config, batch_bytes, f"{config.name}-ledger-{number}")
+        self._committed_at = time.monotonic()
+        self._compaction: asyncio.Task[None] | None = None
+
+    async def take(self, restores: asyncio.Semaphore) -> int:
+        """Return the offset of `routed` to read from."""
+        config, vitals = self._shared.config, self._shared.vitals
+        async with asyncio.timeout(PATIENCE_S):
+            await self._writer.start(map(config.topic, WRITES_TO))
+        async with restores:
+            began, reader = time.monotonic(), Reader(4 << 20, **client_options(config))
+            try:
+                await reader.start()
+                changelog_start = await changelog.restore(reader, self._pending, self._store)
+                start, end = (await reader.bounds([self.routed]))[self.routed]
+            finally:
+                await reader.stop()
+        partitions, outcome_bytes = self._topics.partitions["routed"], self._topics.record_bytes["outcomes"]
+        self.ledger = Ledger(config, self._store, self._number, partitions, outcome_bytes)
+        bookmark = self.ledger.bookmark
+        for place, whole in (
+            (self._pending, changelog_start <= bookmark.needed_from),
+            (self.routed, start <= bookmark.routed <= end),
+        ):
+            if not whole:
+                if not await self._shared.group.confirmed():
+                    raise TimeoutError("another worker took the partition during the restore")
+                raise StateError(f"records that are still needed are gone from {place.topic}. {start_over(config)}")
+        seconds = time.monotonic() - began
+        vitals.restores += 1
+        vitals.restore_seconds += seconds
+        vitals.pending[self._number] = bookmark.tally.pending
+        log.info("Took ledger partition %d: %d pending events, %.1f s", self._number, bookmark.tally.pending, seconds)
+        return bookmark.routed
+
+    async def handle(self, span: Span) -> None:
+        parcels = [PARCEL.decode(record.value) for record in span.records]
+        if not self.ledger.hear_time(parcels) and time.monotonic() - self._committed_at < IDLE_COMMIT_S:
+            self._give_back_disk()
+            return
+        identity, offset = self._store.position.identity, self._store.position.offset
+        batch = self.ledger.apply(parcels, self._shared.following.weights, span.end, offset)
+        async with asyncio.timeout(PATIENCE_S):
+            ends = await self._writer.commit(self._records(batch, identity))
+        self._store.write(batch.changes, Position(identity, ends[self._pending]))
+        self._committed_at = time.monotonic()
+        self._shared.upkeep.needed_from |= {self.routed: span.end, self._pending: self.ledger.bookmark.needed_from}
+        self._count(batch)
+
+    async def close(self) -> None:
+        self._shared.vitals.pending.pop(self._number, None)
+        if self._compaction:
+            await self._compaction
+        self._store.close()
+        with suppress(*TROUBLE):
+            await self._writer.close()
+
+    def _records(self, batch: Batch, identity: bytes) -> dict[TopicPartition, list[Record]]:
+        topic, counts, limits = self._shared.config.topic, self._topics.partitions, self._topics.record_bytes
+        records: dict[TopicPartition, list[Record]] = defaultdict(list)
+        predictions: list[Record] = [
+            (row.key, value, []) for row, value in zip(batch.predicted, batch.predictions, strict=True)
+        ]
+        if counts["predictions"] == counts["routed"]:  # routing made the same choice already
+            records[TopicPartition(topic("predictions"), self._number)] = predictions
+        else:
+            for row, record in zip(batch.predicted, predictions, strict=True):
+                records[TopicPartition(topic("predictions"), partition_of(row.key, counts["predictions"]))].append(
+                    record
+                )
+        records[TopicPartition(topic("rejects"), self._number % counts["rejects"])] = [
+            _reject(*reject, limits["rejects"]) for reject in batch.rejects
+        ]
+        records[TopicPartition(topic("outcomes"), 0)] = [(None, value, []) for value in batch.outcomes]
+        records[self._pending] = changelog.to_records(identity, batch.changes, limits["pending"])
+        return records
+
+    def _count(self, batch: Batch) -> None:
+        vitals = self._shared.vitals
+        vitals.predictions += len(batch.predicted)
+        vitals.pending[self._number] = self.ledger.bookmark.tally.pending
+        if batch.rejects:
+            vitals.rejects.update(reason for reason, _, _ in batch.rejects)
+        if batch.predicted:
+            vitals.latency.observe(time.time() - np.array([row.stamp for row in batch.predicted]))
+        for delays in batch.label_delays:
+            if len(delays):
+                vitals.label_delay.observe(delays)
+
+    def _give_back_disk(self) -> None:
+        """RocksDB compacts as it is written to, so an idle store would keep its deleted rows for good."""
+        tally = self.ledger.bookmark.tally
+        if self._store.deletes > COMPACT_AFTER_DELETES + tally.pending + tally.waiting_labels and (
+            self._compaction is None or self._compaction.done()
+        ):
+            self._compaction = asyncio.create_task(asyncio.to_thread(self._store.compact))
+
+
+def _reject(reason: Reason, detail: str, origin: Origin, record_bytes: int) -> Record:
+    original = origin.original.fitted(record_bytes - REJECT_HEADER_BYTES)
+    said = {
+        "reason": reason,
+        "detail": detail,
+        "topic": origin.topic,
+        "partition": origin.partition,
+        "offset": origin.offset,
+    }
+    if original.cut_from:
+        said["truncated_from"] = original.cut_from
+    headers: list[tuple[str, bytes | None]] = [(name, str(value).encode()) for name, value in said.items()]
+    return original.key, original.value, [header for header in original.headers if header[0] not in said] + headers

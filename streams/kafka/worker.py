@@ -1,0 +1,153 @@
+"""One worker: three Faust agents and a table, from start to a clean stop."""
+
+import asyncio
+import gc
+import signal
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from reweigh.experts.adapters.panel import Panel
+from reweigh.streams.config import Config
+from reweigh.streams.core.fit import check_fit
+from reweigh.streams.core.fold import new_learner
+from reweigh.streams.kafka.connection import TROUBLE
+from reweigh.streams.kafka.driver import App, Group
+from reweigh.streams.kafka.following import Following
+from reweigh.streams.kafka.intake import Intake
+from reweigh.streams.kafka.learner import Learning
+from reweigh.streams.kafka.ledger import Ledgers
+from reweigh.streams.kafka.orders import send_seed
+from reweigh.streams.kafka.stage import Shared, Stage, log
+from reweigh.streams.kafka.topics import ensure_topics
+from reweigh.streams.kafka.upkeep import Upkeep
+from reweigh.streams.monitor.http import serve
+from reweigh.streams.monitor.vitals import Vitals
+from reweigh.streams.store import StateFolder, lock_folder
+
+FINISH_S, LEAVE_S = 5.0, 2.0
+"""On SIGTERM: the most for finishing batches, and then for leaving the group. Nothing depends on either."""
+UNREACHABLE_AFTER_S = 5.0
+
+
+class Worker:
+    def __init__(self, config: Config, state_dir: Path) -> None:
+        self._config, self._state_dir = config, state_dir
+        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._stages: list[Stage] = []
+        self._app: App | None = None
+
+    async def run(self, host: str, port: int, seed: bytes | None) -> None:
+        """Return on SIGTERM or SIGINT. Any unexpected error is raised: a restart is always safe."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._end)
+        panel = Panel(self._config.target, self._config.experts, self._config.folder)
+        vitals = Vitals(expert_health=panel.health)
+        server = await serve(vitals, self._config, host, port)
+        with lock_folder(self._state_dir):
+            self._spawn(self._start(panel, vitals, seed, f"http://{host}:{server.port}/"))
+            try:
+                await self._ended
+            finally:
+                vitals.ready = False
+                await self._stop()
+
+    async def _start(self, panel: Panel, vitals: Vitals, seed: bytes | None, address: str) -> None:
+        config = self._config
+        learner = new_learner(config)
+        if seed:
+            learner.load(seed)  # a wrong file is refused before anything is written
+        topics = await ensure_topics(config)
+        check_fit(config, learner.weights(), topics.record_bytes)
+        if seed and not await send_seed(config, topics, seed):
+            log.info("This ensemble already has a history, so --start-from is not used")
+        await asyncio.to_thread(learner.warm_up)  # the first start compiles, which no transaction could wait for
+
+        app = self._app = App(config)
+        shared = Shared(config, app, Group(app), vitals, Following(config, vitals), Upkeep(config, topics))
+        weights = app.Table(
+            "weights",
+            key_type=bytes,
+            value_type=bytes,
+            partitions=1,
+            changelog_topic=app.topic(
+                config.topic("weights"), key_type=bytes, value_type=bytes, acks=False, allow_empty=True
+            ),
+        )
+        folder = StateFolder(self._state_dir, topics.partitions["routed"])
+        self._stages = [Intake(shared, panel), Ledgers(shared, folder, self._end), Learning(shared, weights)]
+        for stage in self._stages:
+            self._add_agent(app, stage)
+            await stage.reader.start()
+        app.on_partitions_assigned.connect(self._on_assigned)
+
+        _tune_garbage_collector()
+        self._spawn(shared.following.run())
+        self._spawn(shared.upkeep.run())
+        self._spawn(app.start())
+        for stage in self._stages:
+            self._spawn(stage.run())
+        await self._watch(shared, address)
+
+    def _add_agent(self, app: App, stage: Stage) -> None:
+        @app.agent(app.batches(*stage.topics), name=stage.name)
+        async def agent(polls: Any) -> None:
+            async for poll in polls:
+                try:
+                    await stage.take(poll)
+                except Exception as error:  # Faust would restart the agent and go on past the batch
+                    self._end(error)
+
+    async def _on_assigned(self, _: App, partitions: set[Any], **__: Any) -> None:
+        for stage in self._stages:
+            stage.assign(partitions)
+
+    async def _watch(self, shared: Shared, address: str) -> None:
+        vitals, app = shared.vitals, shared.app
+        while True:
+            await asyncio.sleep(1.0 if vitals.ready else 0.05)
+            vitals.beat()
+            if app.crashed:
+                raise RuntimeError("Faust stopped") from app.crash_reason
+            reachable = time.time() - shared.following.reader.answered_at < UNREACHABLE_AFTER_S
+            if vitals.ready and reachable != vitals.kafka_reachable:
+                log.warning("Kafka is reachable again" if reachable else "Kafka is not reachable; waiting for it")
+            vitals.kafka_reachable = reachable
+            await shared.group.check()
+            joined = app.rebalancing_count and not app.rebalancing and shared.following.loaded.is_set()
+            if not vitals.ready and joined and all(stage.is_open for stage in self._stages):
+                vitals.ready = True
+                log.info("Ready. The live page and /metrics are at %s", address)
+
+    async def _stop(self) -> None:
+        with suppress(*TROUBLE):
+            async with asyncio.timeout(FINISH_S):
+                for stage in self._stages:
+                    await stage.busy.acquire()  # waits for the batch in hand, and lets no other begin
+                for task in self._tasks:
+                    task.cancel()
+                await asyncio.gather(*(stage.stop() for stage in self._stages), return_exceptions=True)
+        if self._app:
+            await asyncio.wait([asyncio.create_task(Group(self._app).leave())], timeout=LEAVE_S)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: not task.cancelled() and task.exception() and self._end(task.exception()))
+        self._tasks.append(task)
+
+    def _end(self, error: BaseException | None = None) -> None:
+        if self._ended.done():
+            return
+        if error:
+            self._ended.set_exception(error)
+        else:
+            self._ended.set_result(None)
+
+
+def _tune_garbage_collector() -> None:
+    """A batch makes many short-lived objects and no cycles; by default, collections would take a fifth of the time."""
+    gc.freeze()
+    gc.set_threshold(200_000, 10, 10)
