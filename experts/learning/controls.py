@@ -8,7 +8,7 @@ class Freeze(Struct, tag="freeze"):
 
 
 class Thaw(Struct, tag="thaw"):
-    """Learn again, and drop any pinned weights."""
+    """Learn again, and drop any pinned weights. If labels have stalled, accept their present rate as the usual one."""
 
 
 class Pin(Struct, tag="pin"):

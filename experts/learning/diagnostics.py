@@ -19,6 +19,9 @@ class ExpertDiagnostics(Struct):
     benchings: int
     alert: str | None
     """What looks wrong with it, even if it is not benched yet."""
+    performance_history: tuple[float, ...] = ()
+    """Its last 50 values, oldest first, under the rules that keep them."""
+    coherence_history: tuple[float, ...] = ()
 
 
 class Diagnostics(Struct):
@@ -40,3 +43,8 @@ class Diagnostics(Struct):
     pinned: bool
     labels_stalled: bool
     """Labels come far below their usual rate, so silence teaches nothing."""
+    max_weight: float = 0.0
+    """This and the figures below leave shadows out."""
+    min_weight: float = 0.0
+    performance_std: float = 0.0
+    mean_coherence: float = 0.0

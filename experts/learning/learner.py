@@ -1,12 +1,14 @@
 """The learner: a pure function from steps and controls to weights, however they are cut into calls.
 
 Each batch of steps passes through layers, each with its own state: history (how old is the label being undone?),
-scores, the label feed (has it stalled?), the guard (who is benched?), and last the rule.
+the feed (have labels stalled?), the guard (who is benched?), the temper (is this outcome absurd?), the rule, the scores.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -14,17 +16,21 @@ from msgspec import Struct
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.controls import Bench, Control, Freeze, Pin, Release, Thaw
-from reweigh.experts.learning.diagnostics import Diagnostics, ExpertDiagnostics
+from reweigh.experts.learning.describe import describe_ensemble, describe_experts
+from reweigh.experts.learning.diagnostics import Diagnostics
+from reweigh.experts.learning.feed import Feed
+from reweigh.experts.learning.guard import Guard
 from reweigh.experts.learning.history import History
 from reweigh.experts.learning.member import IGNORED, Flags, Ints, Run
 from reweigh.experts.learning.outcomes import Events, Floats, Receipts, Step, Steps
 from reweigh.experts.learning.receipts import BENCHED, Layout, read
 from reweigh.experts.learning.rule import Stored
 from reweigh.experts.learning.rules import build_rule
-from reweigh.experts.learning.scores import ENSEMBLE, MEAN, Scores
+from reweigh.experts.learning.scores import Scores
 from reweigh.experts.learning.segments import Hashes, Segments
 from reweigh.experts.learning.settings import MAX_EXPERTS, LearnerSettings
 from reweigh.experts.learning.stored import State, places, seal, unseal
+from reweigh.experts.learning.temper import Temper
 from reweigh.experts.learning.weights import LARGEST, Edition, Served, Weights, awake, require_task
 from reweigh.experts.task import Task
 
@@ -57,7 +63,7 @@ class Learner:
         folder: Path = Path(),
     ) -> None:
         self.task, self.experts, self.settings = task, tuple(experts), settings
-        self._shadows, self._silence, self._ttl, self._folder = tuple(shadows), silence, ttl, folder
+        self._shadows, self._silence, self._ttl, self._folder = tuple(shadows), silence, float(ttl), folder
         self._weighed = tuple(name for name in experts if name not in shadows)
         if len(self.experts) > MAX_EXPERTS:
             raise UsageError(f"experts: {len(self.experts)} is more than the limit of {MAX_EXPERTS}; use fewer")
@@ -69,11 +75,14 @@ class Learner:
 
     def _start(self) -> None:
         self.version = 0
-        self._rule = build_rule(self.task, self._weighed, self.settings, self._silence, self._folder)
+        self._rule = build_rule(self.task, self._weighed, self.settings, self._silence, self._ttl, self._folder)
         self._layout = Layout(self.experts, tuple(self._rule.members), self.settings.context_fields, self.task.width)
         self._segments = Segments(np.zeros(0, np.uint64))
         self._history = History()
         self._scores = Scores(len(self.experts))
+        self._feed = Feed()
+        self._guard = Guard(self.task, len(self._weighed), self.settings.patience)
+        self._temper = Temper()
         self._benched: list[str] = []
         self._pinned: dict[str, float] = {}
 
@@ -96,7 +105,7 @@ class Learner:
     ) -> Served:
         """Serve and learn with no lag: step k is about event `rows[k]`, and each SERVED uses all the steps before it.
 
-        `progress` hears the number of steps taken so far, every few thousand; it may ask for `diagnostics`.
+        `progress` hears the number of steps taken so far, 200 times or more in a long replay; it may ask for `diagnostics`.
         """
         count, experts, width = events.answers.shape
         finisher = self.weights()
@@ -106,7 +115,7 @@ class Learner:
         written = Receipts(blank.layout, np.zeros((count, blank.rows.shape[1]), np.uint8))
         served = Served(np.full((count, width), np.nan), np.zeros((count, experts)), benched, written)
         served_by = np.full(count, -1)
-        chunk = min(self._chunk, max(len(rows) // 200, 64))
+        chunk = min(self._chunk, max(len(rows) // 200, 16)) if progress else self._chunk
         for start in range(0, len(rows), chunk):
             part = slice(start, start + chunk)
             row, some = rows[part], self._admit(steps, part)
@@ -118,10 +127,10 @@ class Learner:
             versions = self.version + asked
 
             since = self._history.record(some, these.answers)
-            benched[new] = self._on_bench()
-            saying = said.take(row, axis=1)
-            proposed = self._teach(some, these, since, benched[row], saying, serve, origin)
-            said[:, new] = saying[:, asked]
+            benched[new] = [name in self._benched for name in self.experts]
+            saying, benching = said.take(row, axis=1), benched.take(row, axis=0)
+            proposed = self._teach(some, these, since, benching, saying, serve, origin)
+            said[:, new], benched[new] = saying[:, asked], benching[asked]
             done = finisher.finish(_take(these, asked), benched[new], proposed[asked], saying[:, asked], versions)
             served.prediction[new], served.weights[new] = done.prediction, done.weights
             written.rows[new] = done.receipts.rows
@@ -140,11 +149,11 @@ class Learner:
     def _teach(
         self, steps: Steps, events: Events, since: Floats, benched: Flags, said: Floats, serve: Flags, origin: Ints
     ) -> Floats:
-        """Run the rule, and return its weights where `serve`."""
+        """Run the guard and the rule. Where `serve`, fill in `benched` and `said`, and return the weights."""
         step, undone, settled = steps.step, steps.step == Step.UNDONE, steps.step == Step.SETTLED
         frozen = self._history.frozen
         passed_over = (frozen & (step != Step.SERVED)) | ((undone | settled) & self._history.within("frozen", steps.at))
-        stalled = np.full(len(step), frozen)
+        stalled = frozen | (self._feed.watch(steps) if self._silence == "negative" else np.zeros_like(serve))
         if self._silence == "negative" and not self._rule.on_arrival:
             teach = ((step == Step.SILENT) | settled) & ~stalled
         else:
@@ -152,7 +161,7 @@ class Learner:
         run = Run(
             serve=serve,
             teach=teach & ~passed_over & (steps.weight > 0),
-            answers=awake(events.answers, benched, self._columns),
+            answers=awake(events.answers, np.zeros_like(benched), self._columns),
             label=steps.label,
             weight=np.where(undone, -steps.weight, steps.weight),
             since=since,
@@ -160,21 +169,25 @@ class Learner:
             context=np.array(events.context, np.float64),
             slot=self._segments.admit(events.segment),
             origin=origin,
-            limit=np.full(len(step), np.inf),
             step=np.where(passed_over | self._history.within("unserved", steps.served_at), np.uint8(IGNORED), step),
             at=steps.at,
             served_at=steps.served_at,
             stalled=stalled,
         )
+        off = benched.take(self._columns, axis=1)
+        if self.settings.guarded:
+            self._guard.watch(run, off)
+            benched[:, self._columns] = off
+        if off.any():
+            run.answers[off] = np.nan
+        if self._rule.tempered:
+            self._temper.apply(run)
         self.version += len(step)
         return self._rule.run(run, said)
 
     def _score(self, steps: Steps, events: Events, since: Floats, prediction: Floats) -> None:
         answers = awake(events.answers, np.zeros(events.answers.shape[:2], np.bool_), np.arange(len(self.experts)))
         self._scores.add(steps, since, answers, np.ascontiguousarray(prediction).clip(-LARGEST, LARGEST))
-
-    def _on_bench(self) -> Flags:
-        return np.array([name in self._benched for name in self.experts])
 
     def control(self, control: Control) -> None:
         """Obey an operator. Names that this config lacks change nothing: the log may be older than the config."""
@@ -185,6 +198,8 @@ class Learner:
             case Thaw():
                 self._history.thaw()
                 self._pinned = {}
+                if self._feed.stalled:
+                    self._feed = Feed()
             case Pin(weights):
                 usable = {name: w for name, w in weights.items() if name in self._weighed and 0 < w < math.inf}
                 self._pinned = {name: w / max(usable.values()) for name, w in usable.items()} or self._pinned
@@ -192,59 +207,45 @@ class Learner:
                 self._benched.append(expert)
             case Release(expert) if expert in self.experts:
                 self._benched = [name for name in self._benched if name != expert]
+                if expert in self._weighed:
+                    self._guard.release(self._weighed.index(expert))
 
     def weights(self) -> Weights:
         fields = self.settings.context_fields
-        benched = tuple(name for name, off in zip(self.experts, self._on_bench(), strict=True) if off)
+        benched = (*self._benched, *compress(self._weighed, self._guard.benched))
         rule, segments = self._rule.publish(), self._segments.hashes
         edition = Edition(self.version, self.task, self._weighed, fields, rule, segments, benched, self._pinned)
         return Weights(edition, self.experts, self._shadows, fields)
 
     def diagnostics(self) -> Diagnostics:
-        scores, count = self._scores, len(self.experts)
         context = np.full((1, len(self.settings.context_fields)), np.nan)
-        typical = Events(np.zeros((1, count, self.task.width)), np.zeros(1, np.uint64), context)
+        typical = Events(np.zeros((1, len(self.experts), self.task.width)), np.zeros(1, np.uint64), context)
         weights = self.weights().serve(typical).weights[0]
-        losses, recent, scored = scores.losses("own"), scores.recent_losses("own"), scores.scored()
-        performance = np.array([-loss if loss else 0.0 for loss in recent])
-        coherence = scores.state["coherence"].copy()
-        if vitals := next(iter(self._rule.members.values())).vitals():
-            performance[self._columns], coherence[self._columns] = vitals
-        held = weights[weights > 0]
+        experts = describe_experts(self.experts, self._weighed, weights, self._scores, self._rule, self._guard)
+        for name in self._benched:
+            experts[name].benched = "by an operator"
         return Diagnostics(
             rule=self.settings.rule,
             version=self.version,
-            served=scores.served,
-            learned=scores.learned,
-            loss=scores.losses("whole")[ENSEMBLE],
-            recent_loss=scores.recent_losses("whole")[ENSEMBLE],
-            baselines=_baselines(scores.losses),
-            recent_baselines=_baselines(scores.recent_losses),
-            experts={
-                name: ExpertDiagnostics(
-                    weight=float(weights[i]),
-                    scored=scored[i],
-                    loss=losses[i],
-                    recent_loss=recent[i],
-                    performance=float(performance[i]),
-                    coherence=float(coherence[i]),
-                    shadow=name in self._shadows,
-                    benched="by an operator" if name in self._benched else None,
-                    benchings=0,
-                    alert=None,
-                )
-                for i, name in enumerate(self.experts)
-            },
-            entropy=abs(float(held @ np.log(held))),
-            effective_experts=float(1 / (held @ held)) if len(held) else 0.0,
+            experts=experts,
             segments=self._segments.count,
             frozen=self._history.frozen,
             pinned=bool(self._pinned),
-            labels_stalled=False,
+            labels_stalled=self._feed.stalled,
+            **describe_ensemble(experts, self._scores),
         )
 
+    def warm_up(self) -> None:
+        """Compile or load every kernel that this config needs, so that the first real batch does not wait for it."""
+        spare = copy(self)
+        spare._start()
+        zeros, fields = np.zeros(2), len(self.settings.context_fields)
+        events = Events(np.zeros((2, len(self.experts), self.task.width)), np.ones(2, np.uint64), np.zeros((2, fields)))
+        step = np.array([Step.LABELLED, Step.SILENT], np.uint8)
+        spare.learn(Steps(step, zeros, zeros, events.answers[:, 0], zeros + 1), spare.weights().serve(events).receipts)
+
     def dump(self) -> bytes:
-        layers = {"history": self._history.state, "scores": self._scores.state}
+        layers = {name: getattr(self, f"_{name}").state for name in ("history", "scores", "feed", "guard", "temper")}
         members, segments = self._rule.dump(), self._segments.hashes
         return seal(
             "learner",
@@ -270,6 +271,11 @@ class Learner:
         self._rule.adopt(snapshot.members, self._weighed, snapshot.weighed)
         self._segments = Segments(snapshot.segments)
         self._history.state = snapshot.layers["history"]
+        self._temper.state = snapshot.layers["temper"]
+        if self._silence == "negative":
+            self._feed.state = snapshot.layers["feed"]
+        if self.settings.guarded:
+            self._guard.adopt(snapshot.layers["guard"], places(self._weighed, snapshot.weighed))
         self._scores.adopt(snapshot.layers["scores"], places(self.experts, snapshot.experts))
         self._benched = [name for name in snapshot.benched if name in self.experts]
         self._pinned = {name: w for name, w in snapshot.pinned.items() if name in self._weighed}
@@ -284,8 +290,3 @@ class Learner:
 
 def _take(events: Events, rows: Ints) -> Events:
     return replace(events, **{name: column.take(rows, axis=0) for name, column in vars(events).items()})
-
-
-def _baselines(losses: Callable[[str], list[float | None]]) -> dict[str, float | None]:
-    singles = [loss for loss in losses("filled") if loss is not None]
-    return {"mean": losses("whole")[MEAN], "best": min(singles, default=None)}

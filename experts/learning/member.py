@@ -38,8 +38,6 @@ class Run(NamedTuple):
     """The segment's number, from 1; 0 for none, or for one past the limit."""
     origin: Ints
     """Where `said` holds this event's value: its own step, or the earlier step in this run that served it."""
-    limit: Floats
-    """An error larger than this is an outlier, to be cut down to it. Infinite unless the rule is tempered."""
     step: NDArray[np.uint8]
     """For members that count silence as it ages: the `Step`, or `IGNORED`."""
     at: Floats
@@ -72,7 +70,7 @@ class Member(ABC):
 
     @abstractmethod
     def publish(self) -> State:
-        """Return copies of what workers serve with, as `Published.propose` reads it. Usually `{"weights": (experts,)}`."""
+        """Return copies of what `Published.propose` serves with: usually `{"weights": (experts,)}`."""
 
     def adopt(self, state: State, source: Ints) -> None:
         """Take over a state with other experts; `source` is each expert's place there, or -1 for a new one.
@@ -82,7 +80,11 @@ class Member(ABC):
         self.state = {name: carry(state[name], array, source) for name, array in self.state.items()}
 
     def vitals(self) -> tuple[Floats, Floats] | None:
-        """Performance and coherence per expert, if this member has its own."""
+        """Performance and coherence per expert, if this member has its own. NaN for experts that it leaves out."""
+        return None
+
+    def trails(self) -> tuple[Floats, Floats] | None:
+        """Their latest values, each (experts, values), oldest first; NaN where there is none."""
         return None
 
 
@@ -101,6 +103,14 @@ def blend(weights: Floats, answers: Floats, used: Floats, said: Floats) -> None:
             used[i] /= total
             for d in range(width):
                 said[d] += used[i] * answers[i, d]
+
+
+@kernel
+def blend_or_share(weights: Floats, answers: Floats, used: Floats, said: Floats) -> None:
+    """Like `blend`, but if no expert that is awake has any weight, they share equally."""
+    for i in range(len(weights)):
+        used[i] = weights[i] + FLOOR
+    blend(used, answers, used, said)
 
 
 @kernel

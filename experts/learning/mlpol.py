@@ -11,12 +11,11 @@ from reweigh.experts.learning.stored import State, carry
 class MLpol(Member):
     """With r = ∇loss(ŷ)·(ŷ − p) for the ŷ that was served, w ∝ max(Σr, 0) / (Σr² + max r²)."""
 
-    def __init__(self, experts: int, decay: float = 1.0) -> None:
-        self.decay = decay
+    def __init__(self, experts: int) -> None:
         self.state = {"regret": np.zeros(experts), "variance": np.zeros(experts), "peak": np.zeros(1)}
 
     def run(self, run: Run, used: Floats, said: Floats) -> None:
-        _run(run, used, said, self.state["regret"], self.state["variance"], self.state["peak"], self.decay, self._now())
+        _run(run, used, said, self.state["regret"], self.state["variance"], self.state["peak"], self._now())
 
     def publish(self) -> State:
         return {"weights": self._now()}
@@ -41,9 +40,7 @@ def _weigh(regret: Floats, variance: Floats, peak: Floats, weights: Floats) -> N
 
 
 @kernel
-def _run(
-    run: Run, used: Floats, said: Floats, regret: Floats, variance: Floats, peak: Floats, decay: float, weights: Floats
-) -> None:
+def _run(run: Run, used: Floats, said: Floats, regret: Floats, variance: Floats, peak: Floats, weights: Floats) -> None:
     steps, experts, width = run.answers.shape
     for k in range(steps):
         if run.serve[k]:
@@ -53,21 +50,16 @@ def _run(
         served = said[run.origin[k]]
         if np.isnan(served[0]):
             blend(weights, run.answers[k], used[k], served)
-        limit = run.limit[k]
-        left = decay ** run.since[k] if run.weight[k] < 0 else 1.0
         for i in range(experts):
             if np.isnan(run.answers[k, i, 0]):
                 continue
             r = 0.0
             for d in range(width):
-                ours = min(max(served[d] - run.label[k, d], -limit), limit)
-                theirs = min(max(run.answers[k, i, d] - run.label[k, d], -limit), limit)
-                r += 2 * run.weight[k] * ours * (ours - theirs)
+                r += 2 * run.weight[k] * (served[d] - run.label[k, d]) * (served[d] - run.answers[k, i, d])
+            regret[i] += r
             if run.weight[k] > 0:
-                regret[i] = decay * regret[i] + r
-                variance[i] = decay * variance[i] + r * r
+                variance[i] += r * r
                 peak[0] = max(peak[0], r * r)
             else:
-                regret[i] += left * r
-                variance[i] = max(variance[i] - left * r * r, 0.0)
+                variance[i] = max(variance[i] - r * r, 0.0)
         _weigh(regret, variance, peak, weights)

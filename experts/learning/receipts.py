@@ -66,7 +66,7 @@ def read(receipts: Receipts, wanted: Layout) -> NDArray[np.void]:
 
 
 def read_receipt(layout: bytes, row: bytes) -> dict[str, Any]:
-    """Spell out one receipt. Answers and the prediction are lists of `width` numbers, or None; weights have 3 digits."""
+    """Spell out one receipt. An answer or prediction is `width` numbers, or None. Weights have 3 digits."""
     names, (record,) = _records(Receipts(layout, np.frombuffer(row, np.uint8)[None]))
     weights = dict(zip(names.experts, record["weights"].tolist(), strict=True))
     return {

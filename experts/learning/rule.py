@@ -53,7 +53,7 @@ class Rule:
     on_arrival: bool = False
     """Learn a label as it comes even where silence means negative, though that rewards the alarmist."""
     tempered: bool = False
-    """Set `Run.limit`, and lighten outlying labels."""
+    """Learn little from an error far larger than any before it."""
 
     def run(self, run: Run, said: Floats) -> Floats:
         """Take the steps, and return the weights of those served. `said` is (members, steps, width)."""
@@ -108,5 +108,5 @@ def _multiply(trust: Floats, used: Floats, serve: Flags, weights: Floats) -> Non
     for k in range(steps):
         if serve[k]:
             for j in range(members):
-                for i in range(experts):
+                for i in range(experts if trust[k, j] > 0 else 0):  # A member that sleeps leaves `used` unwritten.
                     weights[k, i] += trust[k, j] * used[j, k, i]

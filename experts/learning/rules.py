@@ -2,19 +2,22 @@
 
 from pathlib import Path
 
+from reweigh.experts.learning.auto import auto, auto_for_silence
 from reweigh.experts.learning.earcp.assembly import published_rule
 from reweigh.experts.learning.mean import Mean
 from reweigh.experts.learning.mlpol import MLpol
-from reweigh.experts.learning.rule import TOP, Rule
+from reweigh.experts.learning.rule import Rule
 from reweigh.experts.learning.settings import LearnerSettings
 from reweigh.experts.task import Task
 
 
-def build_rule(task: Task, experts: tuple[str, ...], settings: LearnerSettings, silence: str, folder: Path) -> Rule:
+def build_rule(
+    task: Task, experts: tuple[str, ...], settings: LearnerSettings, silence: str, ttl: float, folder: Path
+) -> Rule:
     count = len(experts)
     match settings.rule:
         case "auto":
-            return Rule({"mean": Mean(count), "mlpol": MLpol(count), "fast": MLpol(count, 0.99), TOP: MLpol(3)})
+            return auto_for_silence(count, ttl) if silence == "negative" else auto(task, count)
         case "mlpol":
             return Rule({"mlpol": MLpol(count)})
         case "mean":

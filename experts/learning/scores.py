@@ -9,7 +9,7 @@ from reweigh.experts.learning.outcomes import Floats, Step, Steps
 from reweigh.experts.learning.stored import State, carry
 
 RECENT_LABELS = 2000
-"""The memory of recent losses, and of coherence in events."""
+"""The memory of recent losses."""
 _DECAY = 1 - 1 / RECENT_LABELS
 _FADE = 0.99
 
@@ -96,10 +96,12 @@ def _mean(answers: Floats, d: int) -> float:
 
 
 @kernel
-def _cohere(answers: Floats, coherence: Floats) -> None:
-    """Coherence is 1 / (1 + x), x being an answer's squared distance from the row's mean over the average one."""
-    experts, width = answers.shape
-    d = 0
+def _cohere(answers: Floats, coherence: Floats, turn: int) -> None:
+    """Coherence is 1 / (1 + x), x being an answer's squared distance from the row's mean over the average one.
+
+    The numbers of a wider answer take turns.
+    """
+    experts, d = len(answers), turn % answers.shape[1]
     centre, spread, count = _mean(answers, d), 0.0, 0
     for i in range(experts):
         if not np.isnan(answers[i, 0]):
@@ -129,7 +131,7 @@ def _add(
     for k in range(steps):
         if step[k] == Step.SERVED:
             counts[0] += 1
-            _cohere(answers[k], coherence)
+            _cohere(answers[k], coherence, counts[0])
         if step[k] != Step.LABELLED and step[k] != Step.SILENT and step[k] != Step.UNDONE:
             continue
         sign, left = (-1.0, _DECAY ** since[k]) if step[k] == Step.UNDONE else (1.0, 1.0)

@@ -6,11 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.member import Ints
+from reweigh.experts.learning.member import Flags, Ints, blend
+from reweigh.experts.learning.moments import triangle
+from reweigh.experts.learning.outcomes import Floats
 
 MAX_SEGMENTS = 10_000
 Hashes = NDArray[np.uint64]
 _BUCKETS = 32_768
+_WHOLE = 65_535
 
 
 class Segments:
@@ -35,6 +38,27 @@ class Segments:
         slots = np.empty(len(hashes), np.int64)
         _look_up(np.array(hashes), slots, self._hashes, self._buckets, self.count, 0)
         return slots
+
+
+def segments_within_budget(experts: int) -> int:
+    """A segment's memory grows with the square of the experts, so past 19 of them fewer segments fit."""
+    return min(MAX_SEGMENTS, 2_000_000 // triangle(experts))
+
+
+def rough(weights: Floats, known: Flags) -> NDArray[np.uint16]:
+    """Segments' weights as workers get them, in two bytes each. A last row of zeros stands for all later slots."""
+    rows = np.flatnonzero(known)
+    table = np.zeros((rows.max(initial=-1) + 2, weights.shape[1]), np.uint16)
+    table[rows] = np.rint(weights[rows] * _WHOLE)
+    return table
+
+
+@kernel
+def blend_roughly(weights: Floats, answers: Floats, used: Floats, said: Floats) -> None:
+    """Blend as workers will, with the weights that `rough` gives them."""
+    for i in range(len(weights)):
+        used[i] = np.rint(weights[i] * _WHOLE)
+    blend(used, answers, used, said)
 
 
 def with_room(array: NDArray[Any], slots: Ints) -> NDArray[Any]:
