@@ -14,7 +14,7 @@ from reweigh.experts.learning.outcomes import Floats
 from reweigh.streams.demo.transactions import simulate
 
 CARD_FIELDS = ("amount", "km_from_home", "purchases_last_hour", "card_age_days", "online")
-HISTORY, FRAUD = simulate(np.random.default_rng(0), 6000)
+HISTORY, FRAUD = simulate(np.random.default_rng(0), 12_000)
 
 LogOdds = Callable[[Floats], Floats]
 

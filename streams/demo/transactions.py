@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from reweigh.experts.learning.outcomes import Floats
 
-FRAUD_RATE = 0.08
+FRAUD_RATE = 0.03
 
 Columns = dict[str, Floats]
 
@@ -28,7 +28,7 @@ def simulate(random: np.random.Generator, count: int) -> tuple[Columns, NDArray[
         "purchases_last_hour": random.poisson(by_kind(0.6, 3.5, 1.2, 1.0)),
         "card_age_days": np.ceil(random.lognormal(by_kind(6.2, 5.4, 5.6, 6.2), 0.9)),
         "online": random.random(count) < by_kind(0.35, 0.9, 0.4, 0.9),
-        "device_risk": random.beta(by_kind(1.5, 5.0, 5.0, 7.0), by_kind(7.0, 2.5, 2.5, 2.0)),
+        "device_risk": random.beta(by_kind(2.0, 3.5, 3.5, 6.0), by_kind(6.0, 3.5, 3.5, 2.2)),
     }
     return {name: column.astype(float).round(2) for name, column in fields.items()}, fraud
 
