@@ -20,14 +20,15 @@ from reweigh.experts.learning.settings import LearnerSettings
 from reweigh.streams.replay.stream import Stream, Timing, read_stream
 
 WRITTEN = """
-import numpy as np
+def total(value):
+    return value if isinstance(value, float) else sum(value.tolist())
 
 def asymmetric(answer, label):
     error = answer - label
-    return np.sum(np.where(error < 0, 3, 1) * error * error)
+    return total((1 + 2 * (error < 0)) * error * error)
 
 def overlap(a, b):
-    return 1 - np.sum(abs(a - b)) / (np.sum(abs(a) + abs(b)) or 1)
+    return 1 - total(abs(a - b)) / (total(abs(a) + abs(b)) or 1)
 """
 DAY = 86_400
 
@@ -102,7 +103,7 @@ def measure(stream: Stream, folder: Path) -> dict[str, float | None]:
     """Each row's ratio for one file; None where the variant does not apply to its task."""
     default = loss_of(stream, "earcp", {})
     losses: dict[str, float | None] = {"best single expert": best_expert(stream)}
-    losses |= {f'`rule = "{rule}"`': loss_of(stream, rule, {}) for rule in ("mean", "whitepaper", "hedge", "auto")}
+    losses |= {f'`rule = "{rule}"`': loss_of(stream, rule, {}) for rule in ("mean", "whitepaper", "hedge")}
     losses["`whitepaper` with `beta = 1`"] = loss_of(stream, "whitepaper", {"beta": 1})
     for name, table in VARIANTS.items():
         try:

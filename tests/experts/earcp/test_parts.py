@@ -1,5 +1,7 @@
 """Each part does what it is for, where the default does not."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -186,7 +188,7 @@ def test_rolling_normalisation_does_not_blow_up_a_gap_that_is_small_beside_the_s
 def test_each_update_follows_its_formula(update, step):
     answers = np.full((3, 5), [[0.0], [1.0], [2.0]])
     weights = Trial(REGRESSION, answers, np.zeros(5), beta=1, eta=0.1, update=update).weights
-    for before, after in zip(weights, weights[1:], strict=False):
+    for before, after in pairwise(weights):
         expected = step(before, np.array([1, 0.75, 0]))
         assert after == pytest.approx(expected / expected.sum())
 
