@@ -1,16 +1,17 @@
 """The config file: its schema, and errors that name the key and the fix."""
 
 import difflib
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, Field, PrivateAttr, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, PrivateAttr, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
 from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.errors import UsageError
-from reweigh.experts.learning.settings import LearnerSettings
+from reweigh.experts.learning.settings import MAX_EXPERTS, LearnerSettings
 from reweigh.experts.settings import Duration, Section
 from reweigh.experts.task import Task, TaskKind
 
@@ -47,12 +48,21 @@ class SaslSettings(Section):
 class KafkaSettings(Section):
     """The cluster."""
 
-    brokers: str = Field("127.0.0.1:9092", pattern=r"^[^\s,/@]+:\d{1,5}(, ?[^\s,/@]+:\d{1,5})*$")
+    brokers: str = "127.0.0.1:9092"
     """`host:port`, or several with commas between."""
     partitions: int = Field(4, ge=1, le=1024)
     """Of the topics that reweigh creates. It caps how many workers share the work, and existing topics keep theirs."""
     tls: TlsSettings | None = None
     sasl: SaslSettings | None = None
+
+    @field_validator("brokers")
+    @classmethod
+    def _are_addresses(cls, brokers: str) -> str:
+        for broker in brokers.split(","):
+            address = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", broker.strip())
+            if not address or not 0 < int(address[1]) < 65536:
+                raise ValueError('write host:port, as in "127.0.0.1:9092", with commas between several')
+        return brokers
 
 
 class EventSettings(Section):
@@ -96,7 +106,9 @@ class Config(Section):
     events: EventSettings = EventSettings()
     labels: LabelSettings
     learner: LearnerSettings = LearnerSettings()
-    experts: dict[Annotated[str, Field(min_length=1, max_length=200)], ExpertSettings] = Field(min_length=1)
+    experts: dict[Annotated[str, Field(min_length=1, max_length=200)], ExpertSettings] = Field(
+        min_length=1, max_length=MAX_EXPERTS
+    )
 
     _folder: Path = PrivateAttr(default_factory=Path)
 
@@ -112,6 +124,8 @@ class Config(Section):
             raise ValueError('labels.silence is missing: write "negative" if no label by ttl means 0, else "unknown"')
         if self.task != "binary" and self.labels.silence == "negative":
             raise ValueError('labels.silence: "negative" is only for a binary task; remove it')
+        if len(self.shadows) == len(self.experts):
+            raise ValueError("experts: at least one must not be a shadow")
         return self
 
     @model_validator(mode="after")
@@ -188,8 +202,6 @@ def _explain(problem: ErrorDetails) -> str:
             return f"unknown key {key}; did you mean {difflib.get_close_matches(place[-1], known, 1, 0)[0]}?"
         case "missing" if place[-1] in (fields := _section_at(place[:-1]).model_fields):
             return f"{key} is missing; add it. {fields[place[-1]].description or _sketch(fields[place[-1]].annotation)}"
-        case "string_pattern_mismatch" if key == "kafka.brokers":
-            return f'{key}: write host:port, as in "127.0.0.1:9092", with commas between several'
         case "string_pattern_mismatch":
             return f"{key}: use 1 to 200 letters, digits, dots, dashes and underscores"
     message = problem["msg"].removeprefix("Value error, ")
