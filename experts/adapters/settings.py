@@ -45,18 +45,18 @@ class ExpertSettings(Section):
     """Binary tasks: the scores that mean 0 and 1, such as `[0, 100]`. Put the higher first if low scores mean 1."""
     quantile: Literal["high", "low"] | None = None
     """Binary tasks: answer with a score's rank among this expert's past scores. Says which end means 1."""
-    base_rate: float = Field(0.5, gt=0, lt=1)
+    base_rate: float = Field(default=0.5, gt=0, lt=1)
     """With `quantile`: the share of events that are positive. Ranks are bent to have this mean; 0.5 leaves them."""
     classes: tuple[str, ...] | None = None
     """Multiclass tasks: the task's classes in the order of this model's columns, if it does not name them itself."""
 
-    deadline: Duration = Field("1s", gt=0, validate_default=True)
+    deadline: Duration = Field(default="1s", gt=0, validate_default=True)
     """With `topic`: how long after an event its answer may come."""
-    timeout: Duration = Field("2s", gt=0, validate_default=True)
+    timeout: Duration = Field(default="2s", gt=0, validate_default=True)
     """The time limit of one call to a model. Large batches are cut into calls that fit it."""
-    batch: int = Field(1000, ge=1, le=100_000)
+    batch: int = Field(default=1000, ge=1, le=100_000)
     """The most events in one call to a model."""
-    features: tuple[Name, ...] | None = Field(None, min_length=1, max_length=10_000)
+    features: tuple[Name, ...] | None = Field(default=None, min_length=1, max_length=10_000)
     """The fields that a model takes, in its order. Not needed if its file names them."""
     positive: str | None = None
     """For a scikit-learn or ONNX classifier whose classes are not 0 and 1: the one that means 1."""

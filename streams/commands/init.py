@@ -1,2 +1,35 @@
-def init() -> None:
-    raise NotImplementedError
+"""`reweigh init`: a first config."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from reweigh.experts.errors import UsageError
+from reweigh.experts.task import TaskKind
+
+
+def init(
+    file: Annotated[Path | None, Argument(help="A sample of your events: CSV, Parquet or JSON Lines.")] = None,
+    out: Annotated[Path, Option(metavar="CONFIG", help="Where to write it.")] = Path("reweigh.toml"),
+    name: Annotated[str | None, Option(help="The ensemble's name. [default: from the file's]")] = None,
+    task: Annotated[TaskKind | None, Option(help="The task, if the labels suggest the wrong one.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace the config if there is one.")] = False,
+) -> None:
+    """Write a commented config, drawn from a sample file if you give one."""
+    from reweigh.streams.draft.sample import draft_from
+    from reweigh.streams.draft.text import Draft, name_for, render, summary
+
+    if file and out.exists() and file.exists() and out.samefile(file):
+        raise UsageError(f"--out is the sample itself, {out}; name another file")
+    name = name or name_for(file)
+    draft = draft_from(file, name, task) if file else Draft.blank(name, task or "binary")
+    text = render(draft)
+    try:
+        with out.open("w" if force else "x", encoding="utf-8") as config:
+            config.write(text)
+    except FileExistsError:
+        raise UsageError(f"{out} exists already; name another file with --out, or replace it with --force") from None
+    except OSError as error:
+        raise UsageError(f"cannot write {out}: {error.strerror}; name another file with --out") from None
+    print(summary(draft, out, file))

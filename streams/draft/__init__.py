@@ -1,0 +1,1 @@
+"""Drafting a config, for `reweigh init`."""

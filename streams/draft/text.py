@@ -1,0 +1,87 @@
+"""A draft config, and how it is written down."""
+
+import re
+import shlex
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import tomli_w
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from pydantic import ValidationError
+
+from reweigh.experts.errors import UsageError
+from reweigh.experts.task import Task, TaskKind
+from reweigh.streams.config import Config, Silence
+
+
+@dataclass
+class Draft:
+    name: str
+    task: Task
+    experts: list[str] = field(default_factory=list)
+    """The fields that hold answers."""
+    scores: list[str] = field(default_factory=list)
+    """Fields that may be answers from 0 to 100."""
+    features: list[str] = field(default_factory=list)
+    id: str | None = "id"
+    time: str | None = "time"
+    segment: str | None = None
+    ttl: str | None = None
+    silence: Silence = "unknown"
+    notes: list[str] = field(default_factory=list)
+    """What was guessed, and what the sample lacks."""
+
+    @classmethod
+    def blank(cls, name: str, kind: TaskKind) -> Self:
+        task = Task(kind, ("A", "B", "C") if kind == "multiclass" else ())
+        return cls(name, task, ["model_a", "model_b"], notes=["The experts are placeholders; put your own there."])
+
+
+def name_for(sample: Path | None) -> str:
+    stem = sample.name.partition(".")[0] if sample else ""
+    return "-".join(re.findall(r"[a-z0-9_]+", stem.lower()))[:100] or "ensemble"
+
+
+def render(draft: Draft) -> str:
+    """Return the config's text, once it is known to load."""
+    loader = FileSystemLoader(Path(__file__).parent)
+    templates = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    templates.filters.update(value=_value, key=_key)
+    text = templates.get_template("config.toml.jinja").render(vars(draft))
+    try:
+        Config.model_validate(tomllib.loads(text))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if problem["loc"] == ("name",):
+            raise UsageError("--name: use 1 to 200 letters, digits, dots, dashes and underscores") from None
+        where = ascii(".".join(map(str, problem["loc"]))[:80])
+        raise UsageError(f"cannot draft a config from this sample: {where}: {problem['msg']}") from None
+    return text
+
+
+def summary(draft: Draft, out: Path, sample: Path | None) -> str:
+    config = shlex.quote(str(out))
+    lines = [
+        f"Wrote {config}.",
+        f"  task     {draft.task.kind}",
+        f"  experts  {', '.join(map(repr, draft.experts)) or 'none found'}",
+        f"  ttl      {draft.ttl or '90d'}",
+        *([f"  silence  {draft.silence}"] if draft.task.kind == "binary" else []),
+        *draft.notes,
+    ]
+    command = f"replay {shlex.quote(str(sample))} --config {config}" if sample else f"run {config}"
+    delay = " --delay 1d" if sample and not draft.ttl else ""
+    return "\n".join([*lines, f"Check it, then try: reweigh {command}{delay}"])
+
+
+def _value(value: str | list[str] | tuple[str, ...]) -> str:
+    """TOML on one line, so it is as safe inside a comment as outside."""
+    if isinstance(value, str):
+        return tomli_w.dumps({"v": value}).removeprefix("v = ").removesuffix("\n")
+    return f"[{', '.join(map(_value, value))}]"
+
+
+def _key(name: str) -> str:
+    return tomli_w.dumps({name: 0}).removesuffix(" = 0\n")
