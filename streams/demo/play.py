@@ -43,6 +43,7 @@ def play(seconds: float) -> None:
 
 async def _perform(stage: Stage, story: Story, show: Show, stopped: Callable[[], bool]) -> None:
     feed = Feed(stage.config, story.script.delay, story.script.rate)
+    story.sent = feed.sent
 
     async def hear_predictions() -> None:
         async with aclosing(follow_predictions(stage.config)) as predictions:
@@ -55,7 +56,6 @@ async def _perform(stage: Stage, story: Story, show: Show, stopped: Callable[[],
                 story.status = status
 
     tasks = [asyncio.create_task(job) for job in (feed.send(_pairs(story)), hear_predictions(), hear_status())]
-    start = time.monotonic()
     try:
         while not (story.finished or stopped()):
             await asyncio.sleep(FRAME_SECONDS)
@@ -64,7 +64,7 @@ async def _perform(stage: Stage, story: Story, show: Show, stopped: Callable[[],
                 task.result()
             if story.now > story.script.seconds + CATCH_UP_SECONDS:
                 raise failure(f"the demo's worker is over {CATCH_UP_SECONDS} s behind", stage.log)
-            show(story.advance(time.monotonic() - start, feed.sent))
+            show(story.advance(time.monotonic()))
     finally:
         for task in tasks:
             task.cancel()
@@ -74,7 +74,7 @@ async def _perform(stage: Stage, story: Story, show: Show, stopped: Callable[[],
 def _pairs(story: Story) -> Iterator[Pair]:
     script = story.script
     for number, (pair, fraud) in enumerate(islice(script.transactions(PREFIX, SEED), script.events)):
-        story.unanswered[number] = fraud
+        story.note_sending(number, fraud, time.monotonic())
         yield pair if number < script.labelled else pair._replace(label=b"")
 
 

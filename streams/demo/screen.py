@@ -130,15 +130,8 @@ def _verdicts(story: Story) -> Iterator[str]:
     moments = story.moments
     if "break" in moments and "bench" in moments:
         benched = f"The guard benched {BEST} {moments['bench'].at - moments['break'].at:.1f} s after it broke"
-        lead = moments["news"].at - moments["bench"].at if "news" in moments else None
-        if lead is None:
-            yield f"{benched}, before any label could tell."
-        else:
-            yield (
-                f"{benched}, {lead:.1f} s before any label could tell."
-                if lead > 0
-                else f"{benched}; labels were first."
-            )
+        lead = story.labels_can_tell_at - moments["bench"].at
+        yield f"{benched}, {lead:.1f} s ahead of the labels." if lead > 0 else f"{benched}; labels were first."
     elif "break" in moments:
         yield f"The run ended before the guard had benched {BEST}; the full story takes a minute."
     losses = {name: loss for name in MODELS if (loss := story.whole[name])}
