@@ -9,7 +9,6 @@ from collections.abc import Mapping, MutableMapping
 
 from aiokafka import TopicPartition
 
-from reweigh.experts.errors import StateError
 from reweigh.streams.core.fold import Fold
 from reweigh.streams.core.published import (
     SERVING,
@@ -25,7 +24,6 @@ from reweigh.streams.kafka.connection import client_options
 from reweigh.streams.kafka.published import read_table
 from reweigh.streams.kafka.reader import Reader, Span
 from reweigh.streams.kafka.stage import Shared, Stage, log
-from reweigh.streams.kafka.topics import start_over
 
 PUBLISH_AGAIN_S = 3.0
 SNAPSHOT_WHEN_BUSY_S, SNAPSHOT_WHEN_QUIET_S = 10.0, 0.5
@@ -53,11 +51,10 @@ class Learning(Stage):
         if not self.assigned:
             self.forget(self._place)
         elif self._fold is None and not self.shared.app.rebalancing:  # until then Faust is recovering the table
-            start, end = (await self.reader.bounds([self._place]))[self._place]
-            self._fold = self._load(self._table, start, end) or self._load(await read_table(self.config), start, end)
+            # The table can be behind if the last learner was still writing while it was recovered.
+            self._fold = await self._load(self._table) or await self._load(await read_table(self.config))
             if self._fold is None:
-                topic = self._place.topic
-                raise StateError(f"records that are still needed are gone from {topic}. {start_over(self.config)}")
+                await self.shared.stop_for_loss(self._place.topic)
             log.info("This worker is the learner, from offset %d", self._fold.offset)
             self.seek(self._place, self._fold.offset)
 
@@ -83,9 +80,10 @@ class Learning(Stage):
         super().forget(place)
         self._fold = self._published = self._written = None
 
-    def _load(self, table: Mapping[bytes, bytes], start: int, end: int) -> Fold | None:
+    async def _load(self, table: Mapping[bytes, bytes]) -> Fold | None:
         """Return the latest state from which the log, as it now is, leads on."""
         seen = self.shared.following.follower.serving
+        start, end = (await self.reader.bounds([self._place]))[self._place]
         if seen and seen.status.offset > end:
             return None
         for kept in reversed(snapshots_in(table)):

@@ -20,7 +20,6 @@ from contextlib import suppress
 import numpy as np
 from aiokafka import TopicPartition
 
-from reweigh.experts.errors import StateError
 from reweigh.streams.core.intake import partition_of
 from reweigh.streams.core.ledger import Batch, Ledger, Origin
 from reweigh.streams.core.parcels import PARCEL
@@ -29,7 +28,6 @@ from reweigh.streams.kafka import changelog
 from reweigh.streams.kafka.connection import REQUEST_TIMEOUT_MS, TROUBLE, client_options
 from reweigh.streams.kafka.reader import Reader, Span
 from reweigh.streams.kafka.stage import Shared, log
-from reweigh.streams.kafka.topics import start_over
 from reweigh.streams.kafka.writer import Record, Writer
 from reweigh.streams.store import Position, RocksStore
 
@@ -71,14 +69,10 @@ class LedgerPartition:
         partitions, outcome_bytes = self._topics.partitions["routed"], self._topics.record_bytes["outcomes"]
         self.ledger = Ledger(config, self._store, self._number, partitions, outcome_bytes)
         bookmark = self.ledger.bookmark
-        for place, whole in (
-            (self._pending, changelog_start <= bookmark.needed_from),
-            (self.routed, start <= bookmark.routed <= end),
-        ):
-            if not whole:
-                if not await self._shared.group.confirmed():
-                    raise TimeoutError("another worker took the partition during the restore")
-                raise StateError(f"records that are still needed are gone from {place.topic}. {start_over(config)}")
+        if bookmark.needed_from < changelog_start:
+            await self._shared.stop_for_loss(self._pending.topic)
+        if not start <= bookmark.routed <= end:
+            await self._shared.stop_for_loss(self.routed.topic)
         seconds = time.monotonic() - began
         vitals.restores += 1
         vitals.restore_seconds += seconds

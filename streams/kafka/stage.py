@@ -6,14 +6,17 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from aiokafka import TopicPartition
 
+from reweigh.experts.errors import StateError
 from reweigh.streams.config import Config
 from reweigh.streams.kafka.connection import TROUBLE, raise_if_forbidden
 from reweigh.streams.kafka.driver import App, Group
 from reweigh.streams.kafka.following import Following
 from reweigh.streams.kafka.reader import Reader, Span
+from reweigh.streams.kafka.topics import start_over
 from reweigh.streams.kafka.upkeep import Upkeep
 from reweigh.streams.monitor.vitals import Stage as StageName
 from reweigh.streams.monitor.vitals import Vitals
@@ -34,6 +37,12 @@ class Shared:
     vitals: Vitals
     following: Following
     upkeep: Upkeep
+
+    async def stop_for_loss(self, topic: str) -> NoReturn:
+        """An internal topic lacks records that are needed. That is only news if this worker is still their reader."""
+        if not await self.group.confirmed():
+            raise TimeoutError(f"another worker has been reading {topic}")
+        raise StateError(f"records that are still needed are gone from {topic}. {start_over(self.config)}")
 
 
 @dataclass

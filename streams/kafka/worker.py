@@ -48,6 +48,7 @@ class Worker:
         vitals = Vitals(expert_health=panel.health)
         server = await serve(vitals, self._config, host, port)
         with lock_folder(self._state_dir):
+            self._spawn(_beat(vitals))
             self._spawn(self._start(panel, vitals, seed, f"http://{host}:{server.port}/"))
             try:
                 await self._ended
@@ -109,7 +110,6 @@ class Worker:
         vitals, app = shared.vitals, shared.app
         while True:
             await asyncio.sleep(1.0 if vitals.ready else 0.05)
-            vitals.beat()
             if app.crashed:
                 raise RuntimeError("Faust stopped") from app.crash_reason
             reachable = time.time() - shared.following.reader.answered_at < UNREACHABLE_AFTER_S
@@ -145,6 +145,12 @@ class Worker:
             self._ended.set_exception(error)
         else:
             self._ended.set_result(None)
+
+
+async def _beat(vitals: Vitals) -> None:
+    while True:
+        vitals.beat()
+        await asyncio.sleep(5)
 
 
 def _tune_garbage_collector() -> None:
