@@ -1,4 +1,4 @@
-"""Writes history.csv and today.csv into the current folder: simulated payments, each scored by three simulated models."""
+"""Writes history.csv and today.csv into the current folder: simulated payments, with three models' scores."""
 
 import csv
 

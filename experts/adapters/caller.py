@@ -31,7 +31,7 @@ class CallFailed(Exception):
 
 class Model(Protocol):
     async def call(self, events: list[Event]) -> list[Any]:
-        """Return one value for each event, or raise `CallFailed`."""
+        """Return one value for each event, or raise `CallFailed`. A model that never raises may stop early."""
 
     async def close(self) -> None: ...
 
@@ -156,7 +156,9 @@ class Caller:
             call.cancel()
             seconds = time.monotonic() - started
             self._chart.called(seconds)
+        if (error := call.exception()) and not isinstance(error, CallFailed):
+            raise CallFailed("error", f"calling it raised {type(error).__name__}")
         values = call.result()
-        self._pace.took(len(events), seconds)
+        self._pace.took(len(values), seconds)
         self._failed_events, self._wasted = 0, 0.0
         return values

@@ -1,6 +1,7 @@
 """Experts written in Python: a function of a batch, or an object with `predict(x)`."""
 
 import inspect
+import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -32,7 +33,8 @@ def load(task: Task, settings: ExpertSettings, folder: Path, chart: Chart) -> Sc
     if inspect.iscoroutinefunction(function):
         raise UsageError(f"{settings.python} is async; write a plain function, as it gets a thread of its own")
     if function is not model:
-        return partial(_score_each, function, Features(settings.features, chart) if settings.features else None)
+        features = Features(settings.features, chart) if settings.features else None
+        return partial(_score_each, function, features, settings.timeout / 4)
     if settings.features:
         raise UsageError("features is not for a function, which is handed whole events; remove it")
     return partial(_score_batch, function)
@@ -50,15 +52,19 @@ def _score_batch(function: Any, events: list[Event]) -> list[Any]:
     return values
 
 
-def _score_each(predict: Any, features: Features | None, events: list[Event]) -> list[Any]:
+def _score_each(predict: Any, features: Features | None, seconds: float, events: list[Event]) -> list[Any]:
+    """Stop after so many seconds, so that the time limit is in effect one for each event."""
     values = []
+    end = time.monotonic() + seconds
     for event in events:
         try:
             values.append(_plain(predict(features.matrix([event])[0] if features else _copy(event))))
         except CallFailed as error:
             values.append(error.failure)
-        except Exception as error:
+        except BaseException as error:
             values.append(Failure("error", describe(error)))
+        if time.monotonic() > end:
+            break
     return values
 
 

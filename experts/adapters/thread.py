@@ -12,7 +12,7 @@ from reweigh.experts.adapters.fields import Event
 from reweigh.experts.usercode import describe
 
 Score = Callable[[list[Event]], list[Any]]
-"""Returns one value for each event, and leaves the events as they are."""
+"""A `Model.call` that blocks. It leaves the events as they are."""
 
 
 class ModelThread:

@@ -174,10 +174,21 @@ def test_a_hung_expert_does_not_keep_the_process_alive(bench):
 
 
 def test_a_slow_model_works_through_a_backlog_longer_than_its_time_limit(bench):
-    bench.write("import time\nclass Model:\n  def predict(self, x): return time.sleep(0.005) or 0.5\nscore = Model()")
-    panel = bench.panel(a=SCORE)
-    assert bench.ask(panel, events(600))["a"] == [0.5] * 600
-    assert panel.health()["a"].latency_seconds > 3
+    bench.write("""
+        import time
+        class Model:
+            def predict(self, x):
+                time.sleep(0.005 if x["n"] >= 600 else 0)  # the calls have grown large by then
+                return x["p"]
+        rows = Model()
+        def score(events):
+            time.sleep(0.002 * len(events))
+            return [event["p"] for event in events]
+    """)
+    panel = bench.panel(a={"python": "models.py:rows"}, b=SCORE)
+    expected = [n / 1200 for n in range(1200)]
+    assert bench.ask(panel, events(1200)) == {"a": expected, "b": expected}
+    assert all(health.latency_seconds > 2 for health in panel.health().values())
 
 
 def test_a_blocked_event_loop_is_not_blamed_on_the_model(bench):
