@@ -50,7 +50,7 @@ class KafkaSettings(Section):
 
     brokers: str = "127.0.0.1:9092"
     """`host:port`, or several with commas between."""
-    partitions: int = Field(4, ge=1, le=1024)
+    partitions: int = Field(default=4, ge=1, le=1024)
     """Of the topics that reweigh creates. It caps how many workers share the work, and existing topics keep theirs."""
     tls: TlsSettings | None = None
     sasl: SaslSettings | None = None
@@ -98,9 +98,9 @@ class Config(Section):
     """The consumer group, and the prefix of the topics."""
     task: TaskKind
     """What is predicted."""
-    classes: tuple[str, ...] = Field((), max_length=1000)
+    classes: tuple[str, ...] = Field(default=(), max_length=1000)
     """The class names of a multiclass task."""
-    outputs: int = Field(1, ge=1, le=1000)
+    outputs: int = Field(default=1, ge=1, le=1000)
     """The length of a regression's target. Above 1, answers, labels and predictions are lists."""
     kafka: KafkaSettings = KafkaSettings()
     events: EventSettings = EventSettings()

@@ -89,7 +89,7 @@ class RocksStore:
 
     def __init__(self, path: Path, options: Options) -> None:
         self._path, self._options = path, options
-        self._unlogged = WriteOptions()
+        self._unlogged: Any = WriteOptions()
         self._unlogged.disable_wal = True
         self.deletes = 0
         """Since the last compaction."""

@@ -33,7 +33,7 @@ def run(
 
     settings = load_config(config)
     try:
-        seed = start_from and start_from.read_bytes()
+        seed = start_from.read_bytes() if start_from else None
     except OSError as error:
         raise UsageError(f"--start-from: cannot read {start_from}: {error.strerror}") from None
 

@@ -49,7 +49,7 @@ def _shown(task: Task, vectors: Floats) -> list[Any]:
     flat = vectors.reshape(-1, task.width)
     shown = [
         None if asleep else dict(zip(task.classes, vector, strict=True)) if task.classes else vector
-        for vector, asleep in zip(flat.tolist(), np.isnan(flat).any(axis=1).tolist(), strict=True)
+        for vector, asleep in zip(flat.tolist(), np.isnan(flat[:, 0]).tolist(), strict=True)
     ]
     if vectors.ndim == 2:
         return shown

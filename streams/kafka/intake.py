@@ -18,7 +18,7 @@ from reweigh.streams.core.parcels import Source, Watermark, pack
 from reweigh.streams.kafka.connection import TROUBLE, client_options
 from reweigh.streams.kafka.reader import Reader, Span
 from reweigh.streams.kafka.stage import Shared, Stage, log
-from reweigh.streams.kafka.writer import Writer
+from reweigh.streams.kafka.writer import Record, Writer
 
 COMMIT_EVERY_S = 1.0
 ROUND_S = 1.0
@@ -93,7 +93,7 @@ class Intake(Stage):
         if sorter.events:
             sorter.answered(await self._panel.ask(sorter.events))
         routed, limit = self.config.topic("routed"), self.shared.upkeep.topics.record_bytes["routed"]
-        records = {
+        records: dict[TopicPartition, list[Record]] = {
             TopicPartition(routed, number): [(None, value, []) for value in pack(parcel, limit)]
             for number, parcel in sorter.parcels(self._watermarks()).items()
         }
@@ -135,8 +135,8 @@ class Intake(Stage):
             return []
         self._ticked_at = time.monotonic()
         return [
-            Watermark(*place, max(self.reader.partitions(place.topic), place.partition + 1), input_.progress.read_to)
-            for place, input_ in self._inputs.items()
+            Watermark(topic, number, max(self.reader.partitions(topic), number + 1), input_.progress.read_to)
+            for (topic, number), input_ in self._inputs.items()
             if input_.progress.read_to > -math.inf
         ]
 
@@ -170,7 +170,11 @@ class Intake(Stage):
             lost[place] = start - offset
             is_answers = place.topic in self.config.answer_topics.values()
             opened[place] = Input(
-                Source(*place, int(reading) if reading.isdigit() and reading != note else secrets.randbits(63)),
+                Source(
+                    place.topic,
+                    place.partition,
+                    int(reading) if reading.isdigit() and reading != note else secrets.randbits(63),
+                ),
                 Progress(0.0, ANSWER_IN_FLIGHT_S) if is_answers else Progress(IDLE_AFTER_S, IN_FLIGHT_S),
                 max(offset, start),
             )

@@ -53,6 +53,10 @@ class Poll:
     taken: bool = False
     done: asyncio.Event = field(default_factory=asyncio.Event)
 
+    def give_up(self) -> None:
+        if not self.taken:
+            self.done.set()
+
 
 class Stage(ABC):
     """A stage polls, its agent handles the poll, and only then does it poll again: so batches grow with the load, and
@@ -142,6 +146,6 @@ class Stage(ABC):
 
     async def _hand_over(self, poll: Poll) -> None:
         await self.shared.app.deliver(poll.spans[0].partition, poll)
-        timer = asyncio.get_running_loop().call_later(DROPPED_AFTER_S, lambda: poll.taken or poll.done.set())
+        timer = asyncio.get_running_loop().call_later(DROPPED_AFTER_S, poll.give_up)
         await poll.done.wait()
         timer.cancel()

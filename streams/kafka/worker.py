@@ -59,7 +59,7 @@ class Worker:
     async def _start(self, panel: Panel, vitals: Vitals, seed: bytes | None, address: str) -> None:
         config = self._config
         learner = new_learner(config)
-        if seed:
+        if seed is not None:
             learner.load(seed)  # a wrong file is refused before anything is written
         topics = await ensure_topics(config)
         check_fit(config, learner.weights(), topics.record_bytes)
@@ -134,9 +134,13 @@ class Worker:
             await asyncio.wait([asyncio.create_task(Group(self._app).leave())], timeout=LEAVE_S)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        task.add_done_callback(lambda _: not task.cancelled() and task.exception() and self._end(task.exception()))
-        self._tasks.append(task)
+        async def watched() -> None:
+            try:
+                await work
+            except Exception as error:
+                self._end(error)
+
+        self._tasks.append(asyncio.create_task(watched()))
 
     def _end(self, error: BaseException | None = None) -> None:
         if self._ended.done():
