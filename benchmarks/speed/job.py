@@ -74,7 +74,8 @@ class Job(ABC):
             self.process = psutil.Popen(
                 self.command(),
                 cwd=self.folder,
-                env={**os.environ, "PYTHONPATH": str(ROOT)},
+                env=os.environ
+                | {"PYTHONPATH": os.pathsep.join([str(ROOT), *os.environ.get("PYTHONPATH", "").split(os.pathsep)])},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

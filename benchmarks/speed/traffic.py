@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 import orjson
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from benchmarks.peers.job import EXPERTS
 
@@ -40,6 +40,7 @@ class Traffic:
         topics = [NewTopic(topic, partitions, 1) for topic in (*self.inputs, self.output)]
         for creation in self.admin.create_topics(topics).values():
             creation.result()
+        self._await_leaders()
         common = {"bootstrap.servers": brokers, "partitioner": "murmur2", "enable.idempotence": True, "log_level": 3}
         self._prompt = Producer({**common, "linger.ms": 0, "socket.nagle.disable": True})
         self._bulk = Producer(
@@ -138,6 +139,15 @@ class Traffic:
 
     def positions(self, topics: Iterable[str], offset: int = OFFSET_BEGINNING) -> list[TopicPartition]:
         return [TopicPartition(topic, partition, offset) for topic in topics for partition in range(self.partitions)]
+
+    def _await_leaders(self) -> None:
+        """A topic is reported made a moment before its partitions answer."""
+        ends = dict.fromkeys(self.positions([*self.inputs, self.output]), OffsetSpec.latest())
+        for _ in range(300):
+            if not any(answer.exception() for answer in self.admin.list_offsets(ends).values()):
+                return
+            time.sleep(0.1)
+        raise TimeoutError(f"the topics of {self.name} have no leader")
 
     @contextmanager
     def _backlog(self) -> Iterator[None]:
