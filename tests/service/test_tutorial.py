@@ -1,0 +1,61 @@
+"""Runs the tutorial's commands as they are written, but on free ports."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from reweigh.streams.broker import free_port, tether
+from tests.service.harness import ONE_THREAD, PATIENCE, until
+
+PROJECT = Path(__file__).parents[2]
+
+
+def test_the_tutorial_leads_from_a_csv_to_a_running_service(tmp_path):
+    shutil.copytree(PROJECT / "examples" / "tutorial", tmp_path / "examples" / "tutorial")
+    blocks = re.findall(r"```sh\n(.*?)```", (PROJECT / "docs" / "tutorial.md").read_text(), re.DOTALL)
+    folder = tmp_path / "build" / "tutorial"
+    environment = os.environ | ONE_THREAD | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    kafka_port = free_port()
+
+    def shell(commands, cwd=folder):
+        done = subprocess.run(["bash", "-ec", commands], cwd=cwd, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, f"{commands}\n{done.stderr}"
+        return done.stdout
+
+    def serve(stack, command, port, sign):
+        log = tmp_path / f"{port}.log"
+        output = stack.enter_context(log.open("w"))
+        command = [*command.split(), "--port", str(port)]
+        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output, process_group=0)
+        stack.callback(server.wait, PATIENCE)
+        stack.enter_context(tether(server.pid))
+        until(lambda: sign in log.read_text() or server.poll() is not None, log.read_text)
+        assert server.poll() is None, log.read_text()
+
+    def status():
+        return json.loads(shell("reweigh status reweigh.toml --json"))
+
+    said = shell(blocks[0], tmp_path)
+    with ExitStack() as stack:
+        for block in blocks[1:]:
+            if block.startswith("reweigh broker"):
+                config = folder / "reweigh.toml"
+                config.write_text(config.read_text().replace(":9092", f":{kafka_port}"))
+                serve(stack, block, kafka_port, "Kafka is ready")
+            elif block.startswith("reweigh run"):
+                serve(stack, block, free_port(), "http://127.0.0.1")
+            else:
+                said += shell(block)
+            if block.startswith("reweigh feed"):
+                until(lambda: status()["learned"] == 20_500, "the history's labels and today's")
+        weights = status()["weights"]
+
+    assert "The gain holds across time" in said
+    assert "Event 'tx-20007'" in said
+    assert (folder / "report.html").exists()
+    assert weights["large"] == 0 < weights["trees"]
