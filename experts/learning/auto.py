@@ -20,8 +20,8 @@ def auto(task: Task, experts: int) -> Rule:
     return Rule(members | {TOP: MLpol(len(members))}, tempered=task.kind == "regression")
 
 
-def auto_for_silence(experts: int, ttl: float) -> Rule:
+def auto_for_silence(experts: int) -> Rule:
     """Where no label means negative, every member and the top count silence as it ages."""
-    whole = Fractional(experts, ttl)
+    whole = Fractional(experts)
     members = {"fractional": whole, "segment fractional": SegmentFractional(experts, whole)}
-    return Rule(members | {TOP: Fractional(len(members), ttl)})
+    return Rule(members | {TOP: Fractional(len(members))})

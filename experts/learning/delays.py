@@ -35,7 +35,7 @@ def count_delay(law: Floats, delay: float, sign: float) -> None:
 
 
 @kernel
-def estimate(law: Floats, cohorts: Floats, now: float, ttl: float) -> float:
+def estimate(law: Floats, cohorts: Floats, now: float) -> float:
     """Bring F up to date, and return the share of events that end as positives."""
     count = in_use(cohorts)
     older, index = 0.0, 0
@@ -67,13 +67,14 @@ def estimate(law: Floats, cohorts: Floats, now: float, ttl: float) -> float:
 
 
 @kernel
-def reported_by(law: Floats, cohort: Floats, now: float, ttl: float) -> float:
-    """The mean of F over a cohort's events."""
+def reported_by(law: Floats, cohort: Floats, now: float, ripe: float) -> float:
+    """The mean of F over a cohort's events. Those served by `ripe` have seen their ttl end."""
     total = 0.0
     for quarter in range(4):
-        age = now - (cohort[FIRST] + (cohort[LAST] - cohort[FIRST]) * (quarter + 0.5) / 4)
+        served_at = cohort[FIRST] + (cohort[LAST] - cohort[FIRST]) * (quarter + 0.5) / 4
+        age = now - served_at
         row = law[_bin(age)]
-        if age >= ttl:
+        if served_at <= ripe:
             total += 1.0
         elif age >= row[_LONGEST]:
             total += row[_AFTER]

@@ -37,7 +37,7 @@ _SEGMENT_POSITIVES = 3
 """A segment's own blend sleeps until it has this many."""
 
 # The entries of `notes`.
-_NOW, _SOLVED_AT, _HEARD, _UNSOLVED, _DARK, _USUAL_RATE, _RATE, _MATURITY = range(8)
+_NOW, _RIPE, _SOLVED_AT, _HEARD, _UNSOLVED, _DARK, _USUAL_RATE, _RATE, _MATURITY = range(9)
 
 
 class Room(NamedTuple):
@@ -48,20 +48,19 @@ class Room(NamedTuple):
 
 
 class Fractional(Member):
-    def __init__(self, experts: int, ttl: float) -> None:
-        self._ttl = ttl
+    def __init__(self, experts: int) -> None:
         self.maturity = np.zeros(0)
         """At each step of the latest run, the mean of F over all events so far."""
         self.state = {
             "cohorts": empty_cohorts(triangle(experts)),
             "law": empty_law(),
-            "notes": np.zeros(8),
+            "notes": np.array([-np.inf] * 3 + [0.0] * 6),
             "weights": np.full(experts, 1 / experts),
         }
 
     def run(self, run: Run, used: Floats, said: Floats) -> None:
         self.maturity = np.empty(len(said))
-        _run(run, used, said, self.maturity, self._ttl, *self.state.values(), _room(used.shape[1]))
+        _run(run, used, said, self.maturity, *self.state.values(), _room(used.shape[1]))
 
     def publish(self) -> State:
         return {"weights": self.state["weights"] + FLOOR}
@@ -142,13 +141,13 @@ def _lost_share(cohorts: Floats, reported: Floats, usual_rate: float) -> float:
 
 
 @kernel
-def _solve(ttl: float, cohorts: Floats, law: Floats, notes: Floats, weights: Floats, room: Room) -> None:
+def _solve(cohorts: Floats, law: Floats, notes: Floats, weights: Floats, room: Room) -> None:
     now, count, pooled = notes[_NOW], in_use(cohorts), room.pooled
-    rate = estimate(law, cohorts, now, ttl)
+    rate = estimate(law, cohorts, now)
     for index in range(count):
-        room.reported[index] = reported_by(law, cohorts[index], now, ttl)
+        room.reported[index] = reported_by(law, cohorts[index], now, notes[_RIPE])
         if notes[_DARK]:
-            then = reported_by(law, cohorts[index], notes[_SOLVED_AT], ttl)
+            then = reported_by(law, cohorts[index], notes[_SOLVED_AT], -np.inf)
             cohorts[index, MISSED] += max(room.reported[index] - then, 0.0) * cohorts[index, EVENTS]
     if notes[_DARK]:
         notes[_USUAL_RATE] = notes[_RATE]
@@ -186,7 +185,6 @@ def _run(
     used: Floats,
     said: Floats,
     maturity: Floats,
-    ttl: float,
     cohorts: Floats,
     law: Floats,
     notes: Floats,
@@ -198,8 +196,8 @@ def _run(
             blend_or_share(weights, run.answers[k], used[k], said[k])
         step = run.step[k]
         notes[_DARK] = max(notes[_DARK], run.stalled[k])
-        heard = step == Step.SILENT and notes[_RATE] == 0
-        if step != IGNORED and step != Step.SILENT and step != Step.SETTLED:
+        heard = ended = step == Step.SILENT or step == Step.SETTLED
+        if step != IGNORED and not ended:
             index = enrol(cohorts, run.served_at[k]) if step == Step.SERVED else find(cohorts, run.served_at[k])
             if index >= 0 and _post(run, k, cohorts[index, MOMENTS:], room.errors):
                 sign = -1.0 if step == Step.UNDONE or step == Step.WITHDRAWN else 1.0
@@ -212,14 +210,15 @@ def _run(
                         cohorts[index, POSITIVES] += sign
                         count_delay(law, run.age[k], sign)
         if heard and not run.stalled[k]:
-            if step == Step.LABELLED or step == Step.SILENT:
-                notes[_NOW] = run.at[k]
+            if ended:
+                notes[_RIPE] = max(notes[_RIPE], run.served_at[k])
+            notes[_NOW] = run.at[k] if step == Step.LABELLED else max(notes[_NOW], notes[_RIPE])
             notes[_HEARD] += 1
-            notes[_UNSOLVED] += 1
+            notes[_UNSOLVED] += 1 if ended or run.label[k, 0] == 0 else 16
             # Solving reads every cohort, so it waits until there is something new to speak of.
             aged = notes[_NOW] - notes[_SOLVED_AT] > (notes[_NOW] - cohorts[0, FIRST]) / 500
             if aged or notes[_UNSOLVED] > min(notes[_HEARD] / 100, 256):
-                _solve(ttl, cohorts, law, notes, weights, room)
+                _solve(cohorts, law, notes, weights, room)
         maturity[k] = notes[_MATURITY]
 
 

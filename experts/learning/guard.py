@@ -1,8 +1,9 @@
 """The guard benches an expert that suddenly stops resembling its peers, which it can see before any label comes.
 
-Each served event adds to or takes from three scores per expert, each a cumulative sum that sounds at 1:
+Each served event adds to or takes from four scores per expert, each a cumulative sum that sounds at 1:
 
     far      its distance from the median of the others is many times its usual one, and theirs is not
+    adrift   that distance is several times its median one on most events, though never huge
     astray   it used to rise and fall with that median, and no longer does
     stuck    it repeats one answer while that median moves, far longer than it ever has
 
@@ -22,16 +23,30 @@ from reweigh.experts.task import Task
 WARM_UP = 1000
 """Events that an expert must answer, beside two peers or more, before it is judged."""
 APPEAL_LABELS = 100
-SYMPTOMS = ("is far from the other experts", "has stopped moving with the other experts", "repeats one answer")
+SYMPTOMS = (
+    "is far from the other experts",
+    "keeps further from the other experts than it used to",
+    "has stopped moving with the other experts",
+    "repeats one answer",
+)
 
 _MEMORY = 20_000
 _FAR_EVIDENCE = 30.0
+_ADRIFT_EVIDENCE = 50.0
 _ASTRAY_EVIDENCE = 80.0
+_STUCK_EVIDENCE = 30.0
 _CEILING = 1.5
+_LIVELY = 0.2
+"""An expert is lively if its answer changes on this share of events."""
+_SLACK = 0.02
+"""A probability's reach is at least this: 0.001 where it used to be 0.0001 is no fault."""
 
-# The rows of `file`, which has a column per expert. Those before _BENCHINGS are cleared when a new normal is accepted.
-_FAR, _ASTRAY, _STUCK, _SEEN, _REACH, _MOVES, _CONCORD, _REPEATS, _LONGEST, _EXCESS = range(10)
-_ODD, _ODD_SINCE, _ALARMED, _BENCHED, _APPEALS, _POSITIVES, _LEAD, _BENCHINGS = range(10, 18)
+# `file` has a column per expert. Its rows are the four scores, what is usual for the expert, how it behaves just now,
+# and its present episode of oddness. All but the last are cleared when a new normal is accepted.
+_FAR, _ADRIFT, _ASTRAY, _STUCK = range(4)
+_SEEN, _REACH, _GAP, _MOVES, _CONCORD, _VARIETY, _LONGEST, _EPISODES = range(4, 12)
+_REPEATS, _EXCESS, _ABOVE = range(12, 15)
+_ODD, _ODD_SINCE, _ALARMED, _BENCHED, _APPEALS, _POSITIVES, _LEAD, _BENCHINGS = range(15, 23)
 
 
 class Room(NamedTuple):
@@ -116,28 +131,30 @@ def _compare(answers: Floats, room: Room) -> int:
         low, high = (count - 2) // 2, (count - 1) // 2
         for i in range(experts):
             answer = answers[i, d]
-            median = (ordered[low + (answer <= ordered[low])] + ordered[high + (answer <= ordered[high])]) / 2
+            # Of two middle peers take the nearer, so that one broken peer cannot drag the median with it.
+            lower, upper = ordered[low + (answer <= ordered[low])], ordered[high + (answer <= ordered[high])]
+            median = lower if answer - lower <= upper - answer else upper
             room.peers[d, i] = median
             room.distance[i] = abs(answer - median) + (room.distance[i] if d else 0.0)
     return count
 
 
 @kernel
-def _unrest(file: Floats, room: Room) -> float:
-    """How many times its usual reach the middle expert is from its peers: when all disagree, no one is to blame."""
+def _unrest(usual: Floats, slack: float, room: Room) -> float:
+    """How many times its usual distance the middle expert is from its peers: when all disagree, no one is to blame."""
     count = 0
     for i in range(len(room.distance)):
-        if room.distance[i] >= 0 and file[_REACH, i] > 0:
-            room.ordered[count] = room.distance[i] / file[_REACH, i]
+        if room.distance[i] >= 0:
+            room.ordered[count] = room.distance[i] / max(usual[i], slack, 1e-300)
             count += 1
     _sort(room.ordered, count)
-    return room.ordered[(count - 1) // 2]
+    return max(room.ordered[count // 2], 1.0)
 
 
 @kernel
-def _observe(answers: Floats, file: Floats, last_answers: Floats, last_peers: Floats, room: Room) -> None:
+def _observe(answers: Floats, slack: float, file: Floats, last_answers: Floats, last_peers: Floats, room: Room) -> None:
     experts, width = answers.shape
-    unrest = -1.0
+    unrest = 0.0
     for i in range(experts):
         if np.isnan(answers[i, 0]):
             continue
@@ -149,43 +166,65 @@ def _observe(answers: Floats, file: Floats, last_answers: Floats, last_peers: Fl
             moved |= abs(theirs) > 0
             last_answers[d, i], last_peers[d, i] = answers[i, d], room.peers[d, i]
         concord = (together > 0) - (together < 0)
-        distance, reach = room.distance[i], file[_REACH, i]
+        if file[_SEEN, i] < WARM_UP or not (repeated or file[_BENCHED, i]):
+            file[_LONGEST, i] = max(file[_LONGEST, i], file[_REPEATS, i])
         file[_REPEATS, i] = file[_REPEATS, i] + moved if repeated else 0.0
-        file[_EXCESS, i] += 0.03 * (answers[i, 0] - room.peers[0, i] - file[_EXCESS, i])
+        file[_ABOVE, i] = answers[i, 0] - room.peers[0, i]
+        file[_EXCESS, i] += 0.03 * (file[_ABOVE, i] - file[_EXCESS, i])
 
         if file[_SEEN, i] >= WARM_UP:
-            evidence = -0.5
-            if distance > 2 * reach > 0:
-                unrest = _unrest(file, room) if unrest < 0 else unrest
-                evidence = min(max(np.log2(distance / reach / max(unrest, 1.0)), 0.0) ** 2, _FAR_EVIDENCE / 3) - 0.5
-            file[_FAR, i] = min(max(file[_FAR, i] + evidence / _FAR_EVIDENCE, 0.0), _CEILING)
-            if moved:
-                evidence = 0.4 * file[_CONCORD, i] - concord if file[_CONCORD, i] > 0.4 else -1.0
-                file[_ASTRAY, i] = min(max(file[_ASTRAY, i] + evidence / _ASTRAY_EVIDENCE, 0.0), _CEILING)
-            file[_STUCK, i] = min(file[_REPEATS, i] / (30 + 4 * file[_LONGEST, i]), _CEILING)
-        if file[_ODD, i]:
-            continue
+            # A detector that seldom speaks is at no fault in keeping quiet.
+            quiet = repeated and file[_VARIETY, i] < _LIVELY and file[_ABOVE, i] <= 0
+            reach, gap = max(file[_REACH, i], slack), max(file[_GAP, i], slack)
+            distance = room.distance[i] if reach > 0 and not quiet else 0.0
+            if distance > min(2 * reach, 4 * gap):
+                unrest = unrest or _unrest(file[_GAP], slack, room)
+                distance /= unrest
+            _weigh_evidence(file, i, distance / reach, distance > 4 * gap, moved, concord)
+        if not file[_ODD, i]:
+            _learn_usual(file, i, room.distance[i], moved, concord, repeated)
 
-        file[_SEEN, i] += 1
-        if distance > 0:  # The reach tracks the 95th percentile of the distance, by small multiplicative steps.
-            pace = max(10 / (file[_SEEN, i] + 2), 0.005)
-            file[_REACH, i] = reach * (1 + pace if distance > reach else 1 / (1 + pace / 19)) if reach else distance
-        if moved:
-            file[_MOVES, i] = min(file[_MOVES, i] + 1, _MEMORY)
-            file[_CONCORD, i] += (concord - file[_CONCORD, i]) / file[_MOVES, i]
-        if file[_SEEN, i] <= WARM_UP:
-            file[_LONGEST, i] = max(file[_LONGEST, i], file[_REPEATS, i])
+
+@kernel
+def _weigh_evidence(file: Floats, i: int, ratio: float, adrift: bool, moved: bool, concord: int) -> None:
+    """`ratio` is the distance in reaches. An expert that keeps turning odd and recovering needs more evidence."""
+    tolerance = 1 + file[_EPISODES, i]
+    evidence = (min(np.log2(ratio) ** 2, _FAR_EVIDENCE / 3 + 1) if ratio > 2 else 0.0) - 0.5
+    file[_FAR, i] = min(max(file[_FAR, i] + evidence / (_FAR_EVIDENCE * tolerance), 0.0), _CEILING)
+    file[_ADRIFT, i] = min(max(file[_ADRIFT, i] + (adrift - 0.6) / (_ADRIFT_EVIDENCE * tolerance), 0.0), _CEILING)
+    if moved:
+        evidence = 0.4 * file[_CONCORD, i] - concord if file[_CONCORD, i] > 0.4 else -1.0
+        file[_ASTRAY, i] = min(max(file[_ASTRAY, i] + evidence / (_ASTRAY_EVIDENCE * tolerance), 0.0), _CEILING)
+    repeats = file[_REPEATS, i] if file[_VARIETY, i] >= _LIVELY else 0.0
+    file[_STUCK, i] = repeats / (_STUCK_EVIDENCE * tolerance + 4 * file[_LONGEST, i])
+
+
+@kernel
+def _learn_usual(file: Floats, i: int, distance: float, moved: bool, concord: int, repeated: bool) -> None:
+    file[_SEEN, i] += 1
+    file[_EPISODES, i] *= 1 - 1 / _MEMORY
+    if distance > 0:  # The reach tracks its 95th percentile and the gap its median, by small multiplicative steps.
+        reach, gap, pace = file[_REACH, i], file[_GAP, i], max(20 / (file[_SEEN, i] + 2), 0.005)
+        file[_REACH, i] = reach * (1 + pace if distance > reach else 1 / (1 + pace / 19)) if reach else distance
+        file[_GAP, i] = gap * (1 + pace / 4 if distance > gap else 1 / (1 + pace / 4)) if gap else distance
+    if moved:
+        file[_MOVES, i] = min(file[_MOVES, i] + 1, _MEMORY)
+        file[_CONCORD, i] += (concord - file[_CONCORD, i]) / file[_MOVES, i]
+        file[_VARIETY, i] += (1 - repeated - file[_VARIETY, i]) / file[_MOVES, i]
 
 
 @kernel
 def _judge(file: Floats, now: float, binary: bool, patience: float, answered: int, room: Room) -> None:
     odd = 0
     for i in range(file.shape[1]):
-        loudest = max(file[_FAR, i], file[_ASTRAY, i], file[_STUCK, i])
+        loudest = _loudest(file, i)
         if loudest >= 1 and not file[_ODD, i]:
-            file[_ODD, i] = 1 + (_FAR if file[_FAR, i] >= 1 else _STUCK if file[_STUCK, i] >= 1 else _ASTRAY)
-            file[_ODD_SINCE, i], file[_ALARMED, i] = now, binary and file[_EXCESS, i] > 0
+            for symptom in range(len(SYMPTOMS)):
+                if file[symptom, i] == loudest:
+                    file[_ODD, i] = 1 + symptom
+            file[_ODD_SINCE, i], file[_ALARMED, i] = now, binary and max(file[_EXCESS, i], file[_ABOVE, i]) > 0
         elif file[_ODD, i] and loudest < 0.1:
+            file[_EPISODES, i] = min(2 * file[_EPISODES, i] + 1, 15.0)
             for row in range(_ODD, _BENCHINGS):
                 file[row, i] = 0.0
         odd += file[_ODD, i] > 0 and not np.isnan(room.distance[i])
@@ -197,10 +236,16 @@ def _judge(file: Floats, now: float, binary: bool, patience: float, answered: in
         if 2 * odd >= answered:  # When most look odd, it is the world that changed.
             if not file[_BENCHED, i]:
                 _forget(file, i)
-        elif not file[_BENCHED, i] and max(file[_FAR, i], file[_ASTRAY, i], file[_STUCK, i]) >= 1:
-            if not file[_ALARMED, i] or now - file[_ODD_SINCE, i] >= patience:
-                file[_BENCHED, i] = 1
-                file[_BENCHINGS, i] += 1
+            continue
+        waiting = file[_ALARMED, i] > 0 and 0 < patience > now - file[_ODD_SINCE, i]
+        if _loudest(file, i) >= 1 and not file[_BENCHED, i] and not waiting:
+            file[_BENCHED, i] = 1
+            file[_BENCHINGS, i] += 1
+
+
+@kernel
+def _loudest(file: Floats, expert: int) -> float:
+    return max(file[_FAR, expert], file[_ADRIFT, expert], file[_ASTRAY, expert], file[_STUCK, expert])
 
 
 @kernel
@@ -244,7 +289,7 @@ def _watch(
         if run.step[k] == Step.SERVED:
             answered = _compare(run.answers[k], room)
             if answered >= 3:
-                _observe(run.answers[k], file, last_answers, last_peers, room)
+                _observe(run.answers[k], _SLACK if binary else 0.0, file, last_answers, last_peers, room)
                 _judge(file, run.at[k], binary, patience, answered, room)
         elif run.teach[k] and run.weight[k] > 0:
             _hear_appeals(run.answers[k], run.label[k], benched[k], binary, file, room)

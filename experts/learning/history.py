@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.member import Flags, Ints
+from reweigh.experts.learning.member import IGNORED, Flags, Ints
 from reweigh.experts.learning.outcomes import Floats, Step, Steps
 from reweigh.experts.learning.stored import State
 
@@ -43,7 +43,7 @@ class History:
         """Note that all that happened between this history and a later one was rolled back."""
         then, now = self.state["clock"], later.state["clock"]
         self.state |= {name: later.state[name] for name in ("clock", "frozen", "discarded", "unserved")}
-        self._open("discarded", then[0], now[0])
+        self._open("discarded", np.nextafter(then[0], -np.inf), now[0])
         self._open("unserved", then[1], now[1])
 
     def within(self, spans: str, times: Floats) -> Flags:
@@ -53,13 +53,17 @@ class History:
         return inside
 
     def record(self, steps: Steps, answers: Floats) -> Floats:
-        """Return, for each UNDONE, how many labels came after the one that it undoes."""
+        """Return, for each UNDONE, how many labels came after the one that it undoes.
+
+        Steps about a label that was rolled back become IGNORED, in place.
+        """
+        discarded = self.within("discarded", steps.at)
         since = np.zeros(len(steps.step))
-        first = np.nan_to_num(answers[:, 0, 0]) + np.nan_to_num(answers[:, -1, -1])
-        prints = steps.at.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + steps.served_at.view(np.uint64)
-        prints = prints * np.uint64(0xD6E8FEB86659FD93) + first.view(np.uint64)
-        state = self.state
-        _record(steps.step, steps.at, prints, since, state["count"], state["prints"], state["marks"], state["clock"])
+        prints = steps.at.view(np.uint64)
+        for column in (steps.served_at, np.fmin(answers[:, 0, 0], np.inf), np.fmin(answers[:, -1, -1], np.inf)):
+            prints = prints * np.uint64(0x9E3779B97F4A7C15) + column.view(np.uint64)
+        state = (self.state[name] for name in ("count", "prints", "marks", "clock"))
+        _record(steps.step, steps.at, prints, discarded, since, *state)
         return since
 
     def _open(self, spans: str, start: float, end: float) -> None:
@@ -71,6 +75,7 @@ def _record(
     step: NDArray[np.uint8],
     at: Floats,
     prints: NDArray[np.uint64],
+    discarded: Flags,
     since: Floats,
     count: Ints,
     latest: NDArray[np.uint64],
@@ -85,13 +90,15 @@ def _record(
             latest[count[0] % EXACT_LABELS] = prints[k]
             marks[count[0] // _STRIDE % _MARKS] = clock[0]
             count[0] += 1
-        elif step[k] == Step.UNDONE:
+        elif step[k] == Step.UNDONE or (step[k] == Step.SETTLED and discarded[k]):
             back, reach = 0, min(count[0], EXACT_LABELS)
             while back < reach and latest[(count[0] - 1 - back) & (EXACT_LABELS - 1)] != prints[k]:
                 back += 1
+            if back == reach and discarded[k]:
+                step[k] = IGNORED
             # In doubt, take it for older than it is: too little is then taken back, never too much.
             while reach <= back < min(count[0], _STRIDE * _MARKS):
                 if marks[(count[0] - 1 - back) // _STRIDE % _MARKS] < at[k]:
                     break
                 back += _STRIDE
-            since[k] = back
+            since[k] = back if step[k] == Step.UNDONE else 0

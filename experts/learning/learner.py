@@ -1,7 +1,7 @@
 """The learner: a pure function from steps and controls to weights, however they are cut into calls.
 
-Each batch of steps passes through layers, each with its own state: history (how old is the label being undone?),
-the feed (have labels stalled?), the guard (who is benched?), the temper (is this outcome absurd?), the rule, the scores.
+Steps pass through layers, each with its own state: the history (how old is the label being undone?), the feed (have
+labels stalled?), the guard (who is benched?), the temper (is this outcome absurd?), the rule, and the scores.
 """
 
 import math
@@ -36,6 +36,7 @@ from reweigh.experts.task import Task
 
 _NUMBERS_AT_ONCE = 100_000
 """Steps are taken in chunks with about this many answers, which stay in the processor's cache."""
+_HEAVIEST = 1e20
 
 
 class Snapshot(Struct):
@@ -75,7 +76,7 @@ class Learner:
 
     def _start(self) -> None:
         self.version = 0
-        self._rule = build_rule(self.task, self._weighed, self.settings, self._silence, self._ttl, self._folder)
+        self._rule = build_rule(self.task, self._weighed, self.settings, self._silence, self._folder)
         self._layout = Layout(self.experts, tuple(self._rule.members), self.settings.context_fields, self.task.width)
         self._segments = Segments(np.zeros(0, np.uint64))
         self._history = History()
@@ -93,7 +94,7 @@ class Learner:
             part = slice(start, start + self._chunk)
             chunk = records[part]
             events = Events(chunk["answers"], chunk["segment"], chunk["context"])
-            some = self._admit(steps, part)
+            some = _part(steps, part)
             said = np.array(chunk["said"].transpose(1, 0, 2), order="C")
             nothing = np.zeros(len(chunk), np.bool_)
             since = self._history.record(some, events.answers)
@@ -105,7 +106,7 @@ class Learner:
     ) -> Served:
         """Serve and learn with no lag: step k is about event `rows[k]`, and each SERVED uses all the steps before it.
 
-        `progress` hears the number of steps taken so far, 200 times or more in a long replay; it may ask for `diagnostics`.
+        `progress` hears the number of steps taken, at least 200 times in a long replay. It may ask for `diagnostics`.
         """
         count, experts, width = events.answers.shape
         finisher = self.weights()
@@ -118,7 +119,7 @@ class Learner:
         chunk = min(self._chunk, max(len(rows) // 200, 16)) if progress else self._chunk
         for start in range(0, len(rows), chunk):
             part = slice(start, start + chunk)
-            row, some = rows[part], self._admit(steps, part)
+            row, some = rows[part], _part(steps, part)
             these, serve = _take(events, row), some.step == Step.SERVED
             asked = np.flatnonzero(serve)
             new = row[asked]
@@ -138,13 +139,6 @@ class Learner:
             if progress:
                 progress(start + len(row))
         return served
-
-    def _admit(self, steps: Steps, part: slice) -> Steps:
-        """Return a part of the steps, less those about labels that were rolled back."""
-        step, at = np.array(steps.step[part], np.uint8), np.array(steps.at[part], np.float64)
-        step[self._history.within("discarded", at) & ((step == Step.UNDONE) | (step == Step.SETTLED))] = IGNORED
-        label = np.ascontiguousarray(steps.label[part], np.float64).clip(-LARGEST, LARGEST)
-        return Steps(step, at, np.array(steps.served_at[part], np.float64), label, steps.weight[part].clip(0.0, 1e20))
 
     def _teach(
         self, steps: Steps, events: Events, since: Floats, benched: Flags, said: Floats, serve: Flags, origin: Ints
@@ -290,3 +284,13 @@ class Learner:
 
 def _take(events: Events, rows: Ints) -> Events:
     return replace(events, **{name: column.take(rows, axis=0) for name, column in vars(events).items()})
+
+
+def _part(steps: Steps, part: slice) -> Steps:
+    """A copy of some steps, in the one form that the kernels are compiled for."""
+    at, served_at, label, weight = (
+        np.array(column[part], np.float64, order="C")
+        for column in (steps.at, steps.served_at, steps.label, steps.weight)
+    )
+    step = np.array(steps.step[part], np.uint8)
+    return Steps(step, at, served_at, label.clip(-LARGEST, LARGEST), weight.clip(0.0, _HEAVIEST))

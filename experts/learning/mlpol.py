@@ -55,7 +55,10 @@ def _run(run: Run, used: Floats, said: Floats, regret: Floats, variance: Floats,
                 continue
             r = 0.0
             for d in range(width):
-                r += 2 * run.weight[k] * (served[d] - run.label[k, d]) * (served[d] - run.answers[k, i, d])
+                error, gap = served[d] - run.label[k, d], served[d] - run.answers[k, i, d]
+                # The rule has no scale of its own, so it would take a rounding error for evidence.
+                if abs(gap) > 1e-13 * abs(served[d]) + 1e-9 * abs(error):
+                    r += 2 * run.weight[k] * error * gap
             regret[i] += r
             if run.weight[k] > 0:
                 variance[i] += r * r

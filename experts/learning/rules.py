@@ -11,13 +11,11 @@ from reweigh.experts.learning.settings import LearnerSettings
 from reweigh.experts.task import Task
 
 
-def build_rule(
-    task: Task, experts: tuple[str, ...], settings: LearnerSettings, silence: str, ttl: float, folder: Path
-) -> Rule:
+def build_rule(task: Task, experts: tuple[str, ...], settings: LearnerSettings, silence: str, folder: Path) -> Rule:
     count = len(experts)
     match settings.rule:
         case "auto":
-            return auto_for_silence(count, ttl) if silence == "negative" else auto(task, count)
+            return auto_for_silence(count) if silence == "negative" else auto(task, count)
         case "mlpol":
             return Rule({"mlpol": MLpol(count)})
         case "mean":

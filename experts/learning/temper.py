@@ -31,15 +31,17 @@ def _apply(run: Run, peak: Floats, count: Floats, factors: Floats) -> None:
     for k in range(steps):
         if not run.teach[k] and run.step[k] != Step.LABELLED:
             continue
-        worst, best = 0.0, np.inf
+        worst, best, spread = 0.0, np.inf, 0.0
         for i in range(experts):
             loss = 0.0
             for d in range(width):
                 loss += (run.answers[k, i, d] - run.label[k, d]) ** 2
             if loss > 0:
+                spread = max(spread, (loss**0.5 - worst**0.5) ** 2) if worst and not peak[0] else spread
                 worst, best = max(worst, loss), min(best, loss)
         if peak[0] == 0 and worst > 0:
-            peak[0] = min(worst, 1e4 * best)
+            # The first outcome may be the absurd one: in one answer, or in the label, which all then miss alike.
+            peak[0] = min(worst, 1e4 * best, 1e4 * spread if spread > 1e-28 * worst else worst)
         bar = _HEADROOM * peak[0]
         factor = (bar / worst) ** 2 if worst > bar else 1.0
         if run.step[k] == Step.LABELLED:

@@ -1,0 +1,107 @@
+"""Streams held in arrays, for the learner's benchmarks and tests to alter and replay."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from reweigh.experts.learning.learner import Learner
+from reweigh.experts.learning.outcomes import Events, Floats
+from reweigh.experts.learning.settings import LearnerSettings
+from reweigh.experts.learning.weights import Served
+from reweigh.experts.task import Task
+from reweigh.streams.files.log import Log
+from reweigh.streams.replay.schedule import Schedule, schedule
+from reweigh.streams.replay.stream import Timing, read_stream
+
+HOUR, DAY = 3600.0, 86400.0
+
+
+@dataclass(frozen=True)
+class Trial:
+    task: Task
+    answers: Floats
+    """Shape (events, experts, width)."""
+    truth: Floats
+    """Shape (events, width)."""
+    time: Floats
+    delay: Floats | float = 0.0
+    """Of each label; infinite for one that never comes."""
+    segment: Any = 0
+    label_weight: Floats | float = 1.0
+    silence: str = "unknown"
+    ttl: float = math.inf
+
+    @classmethod
+    def read(cls, path: Path, delay: float) -> Self:
+        stream = read_stream(path, Timing(delay=delay))
+        return cls(stream.task, stream.events.answers, stream.schedule.truth, stream.time, delay, stream.events.segment)
+
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
+    def with_answers(self, where: Any, values: Any) -> Self:
+        answers = self.answers.copy()
+        answers[where] = values
+        return self.but(answers=answers)
+
+    @property
+    def names(self) -> list[str]:
+        return [f"e{i}" for i in range(self.answers.shape[1])]
+
+    def events(self, context_fields: int = 0) -> Events:
+        count = len(self.time)
+        context = np.sin(np.outer(self.time, 1 + np.arange(context_fields)))
+        return Events(self.answers, np.broadcast_to(self.segment, count).astype(np.uint64), context)
+
+    def plan(self) -> Schedule:
+        count = len(self.time)
+        arrival = self.time + self.delay
+        label = self.truth.argmax(axis=1)[:, None] if self.task.classes else self.truth
+        log = Log(
+            ids=list(map(str, range(count))),
+            is_event=np.ones(count, bool),
+            time=self.time,
+            segment=self.events().segment,
+            label=np.where(np.isfinite(arrival)[:, None], label, np.nan),
+            withdrawn=np.zeros(count, bool),
+            label_time=np.where(np.isfinite(arrival), arrival, np.nan),
+            label_weight=np.broadcast_to(self.label_weight, count).astype(float),
+        )
+        return schedule(log, self.task, 0.0, self.ttl, self.silence)
+
+    def learner(self, settings: LearnerSettings | None = None, **options: Any) -> Learner:
+        names = options.pop("names", self.names)
+        return Learner(self.task, names, settings or LearnerSettings(), silence=self.silence, ttl=self.ttl, **options)
+
+    def replay(self, learner: Learner | None = None, **settings: Any) -> Served:
+        learner, plan = learner or self.learner(LearnerSettings(**settings)), self.plan()
+        return learner.replay(self.events(len(learner.settings.context_fields)), plan.steps, plan.rows)
+
+    def errors(self, **settings: Any) -> Floats:
+        """Each event's squared error under these learner settings."""
+        return ((self.replay(**settings).prediction - self.truth) ** 2).sum(axis=1)
+
+    def expert_losses(self) -> Floats:
+        """Each expert's mean squared error, with the row's mean in place of its blanks."""
+        filled = np.where(np.isnan(self.answers), np.nanmean(self.answers, axis=1, keepdims=True), self.answers)
+        return ((filled - self.truth[:, None]) ** 2).sum(axis=2).mean(axis=0)
+
+
+def noisy(spread: Any, events: int = 3000, delay: float = 10.0, seed: int = 0) -> Trial:
+    """A simulated regression: each expert says the truth plus noise of its own `spread`. One event a second."""
+    random = np.random.default_rng(seed)
+    truth = 20 + 5 * random.normal(size=(events, 1))
+    answers = truth + np.asarray(spread) * random.normal(size=(events, np.shape(spread)[-1]))
+    return Trial(Task("regression"), answers[:, :, None], truth, np.arange(events, dtype=float), delay)
+
+
+def odds(spread: Any, events: int = 3000, delay: float = 10.0, seed: int = 0, centre: float = -2.0) -> Trial:
+    """A simulated binary stream: each expert knows the true log odds up to noise of its own `spread`."""
+    random = np.random.default_rng(seed)
+    log_odds = centre + 2 * random.normal(size=(events, 1))
+    truth = random.random((events, 1)) < 1 / (1 + np.exp(-log_odds))
+    answers = 1 / (1 + np.exp(-log_odds - np.asarray(spread) * random.normal(size=(events, np.shape(spread)[-1]))))
+    return Trial(Task("binary"), answers[:, :, None], truth.astype(float), np.arange(events, dtype=float), delay)
