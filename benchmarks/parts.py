@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.trials import DAY, Trial
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.learner import Learner
 from reweigh.experts.learning.settings import LearnerSettings
@@ -30,7 +31,6 @@ def asymmetric(answer, label):
 def overlap(a, b):
     return 1 - total(abs(a - b)) / (total(abs(a) + abs(b)) or 1)
 """
-DAY = 86_400
 
 Table = dict[str, Any]
 
@@ -92,17 +92,11 @@ def loss_of(stream: Stream, rule: str, table: Table, folder: Path = Path()) -> f
     return float(np.nanmean(np.square(served.prediction - plan.truth).sum(axis=1)))
 
 
-def best_expert(stream: Stream) -> float:
-    """The loss of the best single column in hindsight, with the row's mean for its blanks."""
-    answers = np.ma.masked_invalid(stream.events.answers)
-    filled = np.ma.where(answers.mask, answers.mean(axis=1, keepdims=True), answers)
-    return float(np.square(filled - stream.schedule.truth[:, None]).sum(axis=2).mean(axis=0).min())
-
-
 def measure(stream: Stream, folder: Path) -> dict[str, float | None]:
     """Each row's ratio for one file; None where the variant does not apply to its task."""
     default = loss_of(stream, "earcp", {})
-    losses: dict[str, float | None] = {"best single expert": best_expert(stream)}
+    singles = Trial(stream.task, stream.events.answers, stream.schedule.truth, stream.time).expert_losses()
+    losses: dict[str, float | None] = {"best single expert": singles.min()}
     losses |= {f'`rule = "{rule}"`': loss_of(stream, rule, {}) for rule in ("mean", "whitepaper", "hedge")}
     losses["`whitepaper` with `beta = 1`"] = loss_of(stream, "whitepaper", {"beta": 1})
     for name, table in VARIANTS.items():

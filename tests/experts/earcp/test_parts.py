@@ -8,7 +8,7 @@ from scipy import stats
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.task import Task
-from tests.experts.earcp.trial import BINARY, CLASSES, REGRESSION, Trial, coins, new_learner, noisy
+from tests.experts.earcp.played import BINARY, CLASSES, REGRESSION, Played, coins, new_learner, noisy
 
 WRITTEN = """
 import math
@@ -38,7 +38,7 @@ def folder(tmp_path_factory):
 
 
 def favourite(task, answers, labels, *rule, **table):
-    return Trial(task, answers, labels, *rule, **table).settled.argmax()
+    return Played(task, answers, labels, *rule, **table).settled.argmax()
 
 
 @pytest.mark.parametrize("rule", ["earcp", "hedge"])
@@ -108,13 +108,13 @@ def test_pareto_treats_all_on_the_front_alike():
     swing = np.resize([1.0, -1.0], 1000)
     close_but_biased, wild_but_unbiased, beaten_by_both = np.full(1000, 0.5), swing, 1 + 2 * swing
     stream = REGRESSION, [close_but_biased, wild_but_unbiased, beaten_by_both], np.zeros(1000)
-    assert Trial(*stream, beta=1).settled[0] > 0.6
-    assert Trial(*stream, beta=1, performance="pareto").settled == pytest.approx([0.475, 0.475, 0.05])
+    assert Played(*stream, beta=1).settled[0] > 0.6
+    assert Played(*stream, beta=1, performance="pareto").settled == pytest.approx([0.475, 0.475, 0.05])
 
 
 def agreement_of(task, first, second, **table):
     labels = np.zeros(np.shape(first))
-    return Trial(task, [first, second], labels, alpha_c=0, **table).last("coherence")[0]
+    return Played(task, [first, second], labels, alpha_c=0, **table).last("coherence")[0]
 
 
 @pytest.mark.parametrize(
@@ -143,15 +143,15 @@ def test_agreement_between_probabilities():
 
 def test_a_written_agreement_decides_who_is_the_odd_one(folder):
     stream = REGRESSION, np.full((3, 50), [[-1.0], [1.0], [100.0]]), np.zeros(50)
-    assert Trial(*stream, beta=0).settled.argmin() == 2
-    assert Trial(*stream, beta=0, agreement="own_parts.py:same_sign", folder=folder).settled.argmin() == 0
+    assert Played(*stream, beta=0).settled.argmin() == 2
+    assert Played(*stream, beta=0, agreement="own_parts.py:same_sign", folder=folder).settled.argmin() == 0
 
 
 def test_sampled_peers_estimate_coherence_and_repeat_by_seed():
     stream = REGRESSION, *noisy(*[0.1] * 15, 3)
     stream[1][0][::2] = np.nan
     full, sampled, again, other = (
-        Trial(*stream, alpha_c=0.99, **table).last("coherence")
+        Played(*stream, alpha_c=0.99, **table).last("coherence")
         for table in ({}, {"peers": 2}, {"peers": 2}, {"peers": 2, "seed": 1})
     )
     assert sampled == pytest.approx(full, abs=0.05)
@@ -163,7 +163,7 @@ def test_adaptive_gamma_is_stricter_when_one_expert_holds_the_weight_and_milder_
     def change(*answers):
         stream = BINARY, np.full((2, 200), np.array(answers)[:, None]), np.resize([0, 1], 200)
         table = {"s_max": 10 if answers[0] == 0.5 else 1e-9}
-        return Trial(*stream, adaptive_gamma=True, **table).last("coherence") / Trial(*stream).last("coherence")
+        return Played(*stream, adaptive_gamma=True, **table).last("coherence") / Played(*stream).last("coherence")
 
     assert (change(0.5, 1.0) < 0.9).all()
     assert (change(0.25, 0.75) > 1.1).all()
@@ -172,8 +172,8 @@ def test_adaptive_gamma_is_stricter_when_one_expert_holds_the_weight_and_milder_
 def test_rolling_normalisation_does_not_blow_up_a_gap_that_is_small_beside_the_swings():
     error = np.resize(np.repeat([0.1, 2.0], 20), 1000)
     stream = REGRESSION, [error, 1.001 * error], np.zeros(1000)
-    assert Trial(*stream).settled[0] > 0.9
-    assert 0.5 < Trial(*stream, normalisation="rolling").settled[0] < 0.52
+    assert Played(*stream).settled[0] > 0.9
+    assert 0.5 < Played(*stream, normalisation="rolling").settled[0] < 0.52
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_rolling_normalisation_does_not_blow_up_a_gap_that_is_small_beside_the_s
 )
 def test_each_update_follows_its_formula(update, step):
     answers = np.full((3, 5), [[0.0], [1.0], [2.0]])
-    weights = Trial(REGRESSION, answers, np.zeros(5), beta=1, eta=0.1, update=update).weights
+    weights = Played(REGRESSION, answers, np.zeros(5), beta=1, eta=0.1, update=update).weights
     for before, after in pairwise(weights):
         expected = step(before, np.array([1, 0.75, 0]))
         assert after == pytest.approx(expected / expected.sum())
@@ -202,8 +202,8 @@ def test_the_cost_objective_prefers_the_cheaper_of_two_good_experts():
 def test_the_diversity_objective_lifts_the_one_whose_errors_cancel_the_others():
     labels, error = noisy(count=500)[1], noisy(count=500, seed=1)[1]
     stream = REGRESSION, [labels + error] * 3 + [labels - error], labels
-    diverse = Trial(*stream, objectives={"accuracy": 4, "diversity": 1})
-    assert diverse.losses.mean() < 0.1 * Trial(*stream, beta=1).losses.mean()
+    diverse = Played(*stream, objectives={"accuracy": 4, "diversity": 1})
+    assert diverse.losses.mean() < 0.1 * Played(*stream, beta=1).losses.mean()
 
 
 def test_presets_trade_speed_for_calm_and_yield_to_written_keys():
@@ -211,7 +211,7 @@ def test_presets_trade_speed_for_calm_and_yield_to_written_keys():
     answers[0][200:], answers[1][200:] = answers[1][200:].copy(), answers[0][200:].copy()
 
     def trial(**table):
-        return Trial(REGRESSION, answers, labels, **table)
+        return Played(REGRESSION, answers, labels, **table)
 
     def labels_to_switch(preset):
         return (trial(preset=preset).weights[200:, 1] > 0.5).argmax()
@@ -225,8 +225,8 @@ def test_presets_trade_speed_for_calm_and_yield_to_written_keys():
 def test_groups_stop_a_family_of_copies_from_outvoting_the_rest():
     labels, error = noisy()[1], noisy(seed=1)[1]
     stream = REGRESSION, [labels + error] * 8 + [labels - error], labels
-    assert Trial(*stream).settled[8] < 0.1
-    grouped = Trial(*stream, groups={"copies": list("abcdefgh")})
+    assert Played(*stream).settled[8] < 0.1
+    grouped = Played(*stream, groups={"copies": list("abcdefgh")})
     assert grouped.settled[8] == pytest.approx(0.5)
     assert grouped.last("performance_history").shape == (9, 50)
 
@@ -234,7 +234,7 @@ def test_groups_stop_a_family_of_copies_from_outvoting_the_rest():
 def test_groups_find_the_best_expert_of_the_best_group_and_cover_for_a_sleeping_group():
     answers, labels = noisy(1, 0.1, 2, 2)
     answers[0][-1] = answers[1][-1] = np.nan
-    trial = Trial(REGRESSION, answers, labels, lag=20, groups={"good": ["a", "b"], "bad": ["c", "d"]})
+    trial = Played(REGRESSION, answers, labels, lag=20, groups={"good": ["a", "b"], "bad": ["c", "d"]})
     assert trial.settled[1] > 0.85
     assert trial.weights[-1, 2:].sum() == pytest.approx(1)
 
@@ -247,8 +247,8 @@ def test_the_gate_learns_where_each_expert_is_good(groups, unit):
     stream = REGRESSION, [unit * np.where(field > 0, good, bad), unit * np.where(field > 0, bad, good)], unit * labels
     context = unit * (field + 100)
     context[[100, 200]] = np.nan, 1e30
-    gated = Trial(*stream, lag=10, groups=groups, gate={"fields": ["hour"], "share": 0.9}, context=context)
-    assert gated.losses[1500:].mean() < 0.2 * Trial(*stream).losses[1500:].mean()
+    gated = Played(*stream, lag=10, groups=groups, gate={"fields": ["hour"], "share": 0.9}, context=context)
+    assert gated.losses[1500:].mean() < 0.2 * Played(*stream).losses[1500:].mean()
     assert gated.weights.min() >= 0.05 - 1e-12
 
 
@@ -261,16 +261,16 @@ def test_heavy_labels_count_for_more(rule):
 
 
 def test_hedge_is_exponential_in_the_total_loss():
-    trial = Trial(REGRESSION, *noisy(0.5, 0.6, 0.7, count=50), "hedge", eta=0.2)
+    trial = Played(REGRESSION, *noisy(0.5, 0.6, 0.7, count=50), "hedge", eta=0.2)
     expected = np.exp(-0.2 * np.square(trial.answers[:, :, 0] - trial.labels).cumsum(axis=0))
     assert trial.weights[1:] == pytest.approx((expected / expected.sum(axis=1, keepdims=True))[:-1])
 
 
 def test_hedge_finds_a_perfect_expert_in_any_unit():
     answers, labels = noisy(1, 0, 1)
-    weights = Trial(REGRESSION, answers, labels, "hedge").weights
+    weights = Played(REGRESSION, answers, labels, "hedge").weights
     assert weights[-1, 1] > 0.99
-    assert Trial(REGRESSION, np.multiply(answers, 1e-9), labels * 1e-9, "hedge").weights == pytest.approx(weights)
+    assert Played(REGRESSION, np.multiply(answers, 1e-9), labels * 1e-9, "hedge").weights == pytest.approx(weights)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.parts import loss_of
 from reweigh.experts.task import Task
 from reweigh.streams.replay.stream import Timing, read_stream
-from tests.experts.earcp.trial import BINARY, CLASSES, REGRESSION, Trial
+from tests.experts.earcp.played import BINARY, CLASSES, REGRESSION, Played
 
 
 def transcription(kind, answers, labels, alpha_p=0.9, alpha_c=0.85, beta=0.7, eta=5, w_min=0.05, gamma=1, s_max=10):
@@ -53,7 +53,7 @@ TUNED = {"alpha_p": 0.8, "alpha_c": 0.7, "beta": 0.6, "eta": 7, "w_min": 0.1, "g
     [(BINARY, {}), (CLASSES, {}), (REGRESSION, {}), (Task("regression", outputs=3), {}), (REGRESSION, TUNED)],
 )
 def test_it_equals_a_plain_transcription(task, table):
-    trial = Trial(task, *simulated(task), "whitepaper", lag=7, **table)
+    trial = Played(task, *simulated(task), "whitepaper", lag=7, **table)
     expected = transcription(task.kind, trial.answers.tolist(), trial.labels.tolist(), **table)
     weights, performance, coherence = map(np.array, zip(*expected, strict=True))
 

@@ -1,11 +1,12 @@
 """Runs a rule over simulated answers and labels."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.trials import Trial
 from reweigh.experts.learning.learner import Learner
-from reweigh.experts.learning.outcomes import Events, Step, Steps
 from reweigh.experts.learning.settings import LearnerSettings
 from reweigh.experts.task import Task
 
@@ -17,25 +18,19 @@ def new_learner(task, experts, rule="earcp", folder=Path(), **table):
     return Learner(task, list(experts), settings, folder=folder)
 
 
-class Trial:
-    """`answers` has a column for each expert, named a, b, c…. Each label comes `lag` events and `age` seconds late."""
+class Played:
+    """`answers` has a column for each expert, named a, b, c…. Each label comes `lag` events, or seconds, late."""
 
-    def __init__(self, task, answers, labels, rule="earcp", *, lag=0, age=0.0, weight=1.0, context=None, **table):
+    def __init__(self, task, answers, labels, rule="earcp", *, lag=0, weight=1.0, context=None, **table):
         count = len(labels)
         self.answers = np.stack(answers, axis=1).reshape(count, len(answers), task.width).astype(float)
         self.labels = np.reshape(labels, (count, task.width)).astype(float)
         self.learner = new_learner(task, [chr(97 + i) for i in range(len(answers))], rule, **table)
-        order = np.argsort(np.r_[np.arange(count), np.arange(count) + lag + 0.5])
-        rows, labelled = order % count, order >= count
-        steps = Steps(
-            step=np.where(labelled, Step.LABELLED, Step.SERVED).astype(np.uint8),
-            at=rows + labelled * np.broadcast_to(age, count)[rows] * 1.0,
-            served_at=rows * 1.0,
-            label=self.labels[rows] * labelled[:, None],
-            weight=np.broadcast_to(weight, count)[rows] * 1.0,
-        )
-        context = np.empty((count, 0)) if context is None else np.reshape(context, (count, -1))
-        served = self.learner.replay(Events(self.answers, np.zeros(count, np.uint64), context), steps, rows)
+        stream = Trial(task, self.answers, self.labels, np.arange(count, dtype=float), lag + 0.5, label_weight=weight)
+        plan, events = stream.plan(), stream.events()
+        if context is not None:
+            events = replace(events, context=context[:, None])
+        served = self.learner.replay(events, plan.steps, plan.rows)
         self.weights, self.prediction = served.weights, served.prediction
         self.losses = np.square(served.prediction - self.labels).sum(axis=1)
 
