@@ -2,9 +2,9 @@
 
 from collections import Counter
 from decimal import Decimal
-from types import NoneType
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from reweigh.experts.adapters.health import Chart, Failure
@@ -19,7 +19,7 @@ LARGEST = 1e30
 SUM_TOLERANCE = 0.02
 """How far from 1 the probabilities of the classes may sum, as rounding leaves them."""
 
-_PLAIN = {float, int, NoneType}
+_PLAIN = list[float | None]
 _NUMBERS = (float, int, Decimal, np.floating, np.integer)
 _NOT_FINITE = Failure("invalid", f"its answer was NaN, infinite or beyond {LARGEST:g}")
 
@@ -66,11 +66,7 @@ class Checker:
         count = len(values)
         if not count:
             return np.empty((0, self._width))
-        if self._width > 1 or not _PLAIN.issuperset(map(type, values)):
-            return self._sift(*self._read(values))
-        try:
-            numbers = np.fromiter(values, np.float64, count)
-        except OverflowError:
+        if self._width > 1 or (numbers := _plain_numbers(values)) is None:
             return self._sift(*self._read(values))
         # Nearly always every answer is fine, and the least and the greatest show it; either is NaN if any is.
         least, greatest = numbers.item(numbers.argmin()), numbers.item(numbers.argmax())
@@ -78,7 +74,7 @@ class Checker:
         if low <= least and greatest <= high and not self._quantiles and self._watch.waves_through(count):
             self._chart.answered(count)
             return self._rescale(numbers)[:, None]
-        silent = values.count(None)
+        silent = [values[row] for row in np.flatnonzero(np.isnan(numbers)).tolist()].count(None)
         self._chart.silent(silent)
         return self._sift(numbers[:, None], count - silent)
 
@@ -163,6 +159,14 @@ class Checker:
         answers[~believed] = np.nan
         self._chart.failed(self._out_of_range, int((~believed).sum()))
         self._chart.alert("range", f"sleeps, as mostly {self._out_of_range.detail}" if self._watch.asleep else None)
+
+
+def _plain_numbers(values: list[Any]) -> Floats | None:
+    """The quick way, if all are numbers or None. numpy alone would also take `"0.5"` and `True`."""
+    try:
+        return np.fromiter(msgspec.convert(values, _PLAIN), np.float64, len(values))
+    except (ValueError, OverflowError):
+        return None
 
 
 def _number(value: object) -> float:

@@ -1,7 +1,6 @@
 """Reading named fields, nested or not, from events."""
 
 from collections.abc import Callable
-from itertools import repeat
 from typing import Any
 
 Event = dict[str, Any]
@@ -27,8 +26,8 @@ def getter(path: str) -> Callable[[Event], object]:
 
 
 def column_getter(path: str) -> Callable[[list[Event]], list[Any]]:
-    """Like `getter`, for a batch; a plain name is read without running any Python code per event."""
+    """Like `getter`, for a batch; a plain name is read without a call for each event."""
     if "." not in path:
-        return lambda events: list(map(dict.get, events, repeat(path)))
+        return lambda events: [event.get(path) for event in events]
     get = getter(path)
     return lambda events: list(map(get, events))

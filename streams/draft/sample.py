@@ -2,6 +2,7 @@
 
 import math
 import re
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from reweigh.experts.task import Task, TaskKind
 from reweigh.streams.config import EventSettings
 from reweigh.streams.draft.text import Draft
 from reweigh.streams.files.answers import Experts, infer, off_scale, read_answers
-from reweigh.streams.files.log import WITHDRAWN, Log, Roles, find_roles, read_log
+from reweigh.streams.files.log import WITHDRAWN, Log, Roles, find_roles, read_log, refuse_any
 from reweigh.streams.files.spelling import BLANKS
 from reweigh.streams.files.table import Table, open_table
 
@@ -22,6 +23,7 @@ ID_NAME = re.compile(r"(?i:[\s_.-]id)$|[a-z]I[dD]$")
 SCORE_NAME = re.compile(r"score|risk|prob|percent|pct", re.IGNORECASE)
 NEARLY_ALL = 0.95
 FEWEST_LABELS = 30
+CENTURY = 36500 * SECONDS_PER["d"]
 
 
 def draft_from(path: Path, name: str, kind: TaskKind | None) -> Draft:
@@ -30,7 +32,11 @@ def draft_from(path: Path, name: str, kind: TaskKind | None) -> Draft:
         roles = find_roles(table, EventSettings(id=_id_column(table), time=time, segment="segment"))
         task, candidates = _task(table, roles, kind)
         log = read_log(table, roles, task)
-        draft = Draft(name, task, id=roles.id, time=roles.time, segment=roles.segment, ttl=_ttl(log))
+        if roles.time and not np.isnan(log.time).all():
+            untimed = log.is_event & np.isnan(log.time)
+            refuse_any(table, roles.time, untimed, "is no time; fill it in, or remove the row if it is no event")
+        delay = _longest_delay(log)
+        draft = Draft(name, task, id=roles.id, time=roles.time, segment=roles.segment, ttl=_ttl(delay))
         for expert, columns in candidates.items():
             if not ID_NAME.search(expert):
                 _place(draft, expert, read_answers(table, task, columns), log if roles.label else None)
@@ -46,7 +52,9 @@ def draft_from(path: Path, name: str, kind: TaskKind | None) -> Draft:
         draft.notes.append("No column is an id; events need one. Name its field in events.id.")
     if not roles.label:
         draft.notes.append("No column is called label, which replay needs; check the task.")
-    if not draft.ttl:
+    if draft.ttl:
+        draft.notes.append(f"The slowest label took {timedelta(seconds=round(delay))}; the ttl allows twice that.")
+    else:
         draft.notes.append("The sample does not say when labels arrived, so the ttl is a guess.")
     return draft
 
@@ -81,7 +89,7 @@ def _place(draft: Draft, name: str, answers: Floats, log: Log | None) -> None:
     if draft.task.kind == "regression":
         is_expert = log is None or not (off_scale(answers, log.label, draft.task) or _misses(answers, log.label))
     else:
-        is_expert = np.count_nonzero((values >= 0) & (values <= 1)) >= NEARLY_ALL * values.size
+        is_expert = bool(np.count_nonzero((values >= 0) & (values <= 1)) >= NEARLY_ALL * values.size)
         # Where no column is called label, one of zeros and ones may well be the truth.
         is_expert = is_expert and (log is not None or not np.isin(values, (0, 1)).all())
     (draft.experts if is_expert else draft.features).append(name)
@@ -100,13 +108,17 @@ def _misses(answers: Floats, labels: Floats) -> bool:
     return bool(away and np.abs(answers - labels).mean() > np.abs(middle - labels).mean())
 
 
-def _ttl(log: Log) -> str | None:
-    """Twice the longest delay, as a sample misses the labels that were slowest to come."""
+def _longest_delay(log: Log) -> float:
     first: dict[str, float] = {}
     for row in np.flatnonzero(log.is_event):
         first.setdefault(log.ids[row], log.time[row])
     delays = [log.label_time[row] - first.get(log.ids[row], math.nan) for row in np.flatnonzero(log.has_label)]
-    seconds = 2 * max((delay for delay in delays if delay > 0), default=0)
+    return min(max((delay for delay in delays if delay > 0), default=0.0), CENTURY)
+
+
+def _ttl(delay: float) -> str | None:
+    """Twice the longest delay, as a sample misses the labels that were slowest to come."""
+    seconds = 2 * delay
     if not seconds:
         return None
     unit = next((unit for unit in "dh" if seconds >= SECONDS_PER[unit]), "m")

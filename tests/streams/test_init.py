@@ -85,6 +85,11 @@ def test_the_task_and_the_experts_come_from_the_sample(text, task, experts):
     assert (config.target, list(config.experts)) == (task, experts)
 
 
+def test_a_row_of_totals_is_not_taken_for_an_event():
+    with pytest.raises(UsageError, match=r"row 4.*remove the row"):
+        drafted("id,time,m,label\na,1,0.9,1\nb,2,0.8,1\nc,3,0.1,0\nTotal,,1.8,2\n")
+
+
 def test_nested_fields():
     rows = [{"id": n, "scores": {"rules": 0.5}, "label": n} for n in (0, 1)]
     config = drafted("\n".join(map(json.dumps, rows)), name="sample.jsonl")
