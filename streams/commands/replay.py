@@ -40,9 +40,6 @@ def replay(
         ensemble = ensemble.model_copy(update={"learner": settings})
         ttl_seconds, silence = ttl_seconds or ensemble.labels.ttl, silence or ensemble.silence
 
-    import msgspec
-    from rich.console import Console
-
     from reweigh.streams.replay import outputs, terminal
     from reweigh.streams.replay.report import report_html
     from reweigh.streams.replay.run import run
@@ -70,8 +67,7 @@ def replay(
     if save_state:
         outputs.write(save_state, [done.learner.dump()])
     if as_json:
-        terminal.print_notes(summary, Console(stderr=True))
-        print(msgspec.json.format(msgspec.json.encode(summary)).decode())
+        terminal.print_json(summary)
     else:
         terminal.print_summary(summary)
 

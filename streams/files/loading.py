@@ -34,6 +34,8 @@ MAX_COLUMNS = 5000
 MAX_LINE_BYTES = 2**21
 MAX_NESTING = 64
 BLOCK_BYTES = 2**20
+JSON_START = re.compile(r'([^\n]*\n)??\s*(\[\s*)?\{\s*["}]')
+"""An object on the second line counts too, so that a stray first line is reported as the fault that it is."""
 DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, zstd.ZstdError, RuntimeError)
 
 Column = tuple[str, str]
@@ -44,7 +46,7 @@ def load(database: DuckDBPyConnection, path: Path, folder: Path) -> list[Column]
     copy = folder / "rows"
     try:
         with ExitStack() as stack:
-            source = io.BufferedReader(_unpacked(path, stack))  # type: ignore[type-var]
+            source = io.BufferedReader(_unpacked(path, stack))
             if source.peek(4).startswith(b"PAR1"):
                 with copy.open("wb") as parquet:
                     _copy(source, parquet, path)
@@ -55,7 +57,7 @@ def load(database: DuckDBPyConnection, path: Path, folder: Path) -> list[Column]
             head = text.read(MAX_LINE_BYTES)
         if not head.strip():
             raise UsageError(f"{path} is empty")
-        if re.match(r'\s*(\[\s*)?\{\s*["}]', head):
+        if JSON_START.match(head):
             layout = "array" if head.lstrip().startswith("[") else "newline_delimited"
             return _load_json(database, f"from read_json_objects(?, format = '{layout}')", copy, path)
         return _load_csv(database, head, copy, path)

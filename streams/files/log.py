@@ -139,7 +139,7 @@ def _labels(table: Table, column: str, task: Task, withdrawn: Flags) -> Floats:
     if task.kind == "binary":
         impossible = ~np.isnan(labels) & (labels != 0) & (labels != 1)
         refuse_any(table, column, impossible[:, 0], "is not a binary label; write 0, 1, false or true")
-    refuse_any(table, column, (np.abs(labels) > MAX_MAGNITUDE).any(axis=1), f"is beyond ±{MAX_MAGNITUDE:g}; correct it")
+    refuse_any(table, column, np.abs(labels).max(axis=1) > MAX_MAGNITUDE, f"is beyond ±{MAX_MAGNITUDE:g}; correct it")
     return labels
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from reweigh.experts.errors import UsageError
 from reweigh.experts.task import Task
 from reweigh.streams.config import Config
+from reweigh.streams.core.records import BadRecord, read_time
 from reweigh.streams.files.log import Log, Roles, find_roles, read_log
 from reweigh.streams.files.table import BATCH_ROWS, Positions, Table
 
@@ -78,7 +79,7 @@ def read_events(table: Table, roles: Roles, log: Log, config: Config, rows: Posi
             written = event.get(id_field)
             if written is not None and not (type(written) is int and abs(written) < 2**63):
                 event[id_field] = log.ids[row]
-            if time_field in event:
+            if event.get(time_field) is not None and not _reads_as(event[time_field], time):
                 event[time_field] = _known(time)
             for field, columns in by_class.items():
                 _gather_classes(event, field, columns)
@@ -95,6 +96,14 @@ def _gather_classes(event: Record, field: str, columns: dict[str, str]) -> None:
     shares = {name: event.pop(column) for name, column in columns.items() if column in event}
     if any(share is not None for share in shares.values()):
         event[field] = shares
+
+
+def _reads_as(written: object, time: float) -> bool:
+    """A time stays as it is written if the service would read it rightly."""
+    try:
+        return abs(read_time(written) - time) < 1e-3
+    except BadRecord:
+        return False
 
 
 def _known(time: float) -> float | None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -80,6 +81,9 @@ class Table:
     def kind(self, column: str) -> Kind:
         """Say what most of a column's first cells hold, blanks aside."""
         cell = self._cells[column]
+        sample = f"(select {cell} from cells where {cell} is not null limit {KIND_SAMPLE})"
+        if self._one(f"count_if(isfinite(try_cast({cell} as double))) * 2 > count(*)", sample)[0]:
+            return "number"
         filled, numbers, truths, lists = self._one(
             f"""count(*), count(coalesce(try_cast({cell} as double), with_point({cell}), with_comma({cell}))),
             count(truth({cell})), count_if({cell} like '[%]')""",
@@ -106,6 +110,8 @@ class Table:
 
     def numbers(self, column: str, *, skip: Flags | None = None) -> Floats:
         """Return NaN for blanks and for the rows to skip. True and false are 1 and 0."""
+        if (values := self._plain_numbers(column)) is not None:
+            return values
         expression = f"coalesce({self._number(column)}, truth({self._cells[column]}))"
         return self._checked(column, expression, "is not a number; correct it or leave it blank", skip)
 
@@ -123,7 +129,10 @@ class Table:
             rf"bool_and(regexp_full_match({cell}, '(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])'))",
             f"(select {cell} from cells where not is_blank({cell}) limit {KIND_SAMPLE})",
         )
-        usual = "null" if compact else f"coalesce(from_epoch({self._number(column)}), from_iso({cell}))"
+        usual = "null::double" if compact else f"coalesce(from_epoch({self._number(column)}), from_iso({cell}))"
+        times = self._array(f"if(is_blank({cell}), 'nan'::double, {usual})")
+        if not np.ma.is_masked(times):
+            return np.asarray(times)
         by_day, by_month = (f"coalesce({usual}, {order}({cell}))" for order in ("day_first", "month_first"))
         days, months, differing = self._one(
             f"count({by_day}), count({by_month}), min(rowid) filter ({by_day} != {by_month})",
@@ -169,6 +178,14 @@ class Table:
         return f"""case when isfinite({number}) then {number}::{either}
             when {number} is null and not is_blank({cell}) then {cell}::{either} end"""
 
+    def _plain_numbers(self, column: str) -> Floats | None:
+        """Most columns need only a cast, which is far quicker than trying each spelling."""
+        if self._marks:
+            return None
+        cell = self._cells[column]
+        values = self._array(f"if({cell} is null, 'nan'::double, try_cast({cell} as double))")
+        return None if np.ma.is_masked(values) else np.asarray(values)
+
     def _number(self, column: str) -> str:
         cell = self._cells[column]
         with_point = f"coalesce(try_cast({cell} as double), with_point({cell}))"
@@ -185,13 +202,11 @@ class Table:
     def _marks(self) -> dict[str, str]:
         """Each column's decimal mark, where its own cells settle it. Empty if no number has a comma in it."""
         cells = self._cells.values()
-        with_commas = self._one(
-            ", ".join(
-                f"count(if(contains({cell}, ','), coalesce(with_point({cell}), with_comma({cell})), null))"
-                for cell in cells
-            )
-        )
-        if not any(with_commas):
+        commas = self._one(", ".join(f"bool_or(contains({cell}, ','))" for cell in cells))
+        suspects = compress(cells, commas)
+        if not any(
+            self._one(f"count(coalesce(with_point({c}), with_comma({c}))) filter (',' in {c})")[0] for c in suspects
+        ):
             return {}
         leads = self._one(", ".join(f"sign(count(with_point({cell})) - count(with_comma({cell})))" for cell in cells))
         return {column: {1: ".", 0: "", -1: ","}[lead] for column, lead in zip(self._cells, leads, strict=True)}

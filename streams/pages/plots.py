@@ -15,7 +15,8 @@ COLOURS = 8
 FRAME = {"width": 560, "height": 250, "margin": 8, "margin_right": 36, "js": [], "css": [], "show_legend": False}
 TICKS = 6
 DAY = 86400
-TIME_STEPS = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21600, 43200, DAY, 2 * DAY, 7 * DAY, 14 * DAY)
+CLOCK_STEPS = (1, 2, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
+TIME_STEPS = (*CLOCK_STEPS, *(days * DAY for days in (1, 2, 4, 7, 14, 28, 56, 91, 182, 365)))
 DATES_FROM = 1e8
 """Times before 1973 count from the start of a log, not from 1970."""
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from reweigh.experts.adapters.health import Health
 from reweigh.experts.adapters.panel import Panel
+from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.outcomes import Floats
 from reweigh.streams.config import Config
@@ -14,15 +15,15 @@ from reweigh.streams.files.log import Log, Roles
 from reweigh.streams.files.rows import class_columns, read_events
 from reweigh.streams.files.table import Positions, Table
 
+TIMEOUT = 30.0
+"""There is no latency to protect, and a model that is slow to warm up should not sleep through the file."""
+
 
 def ask_panel(
     table: Table, roles: Roles, log: Log, config: Config, rows: Positions, progress: Callable[[float], None]
 ) -> tuple[Floats, dict[str, Health]]:
-    """Ask about these rows, in this order. What a topic expert answered is read from the column of its name."""
-    experts = {
-        name: expert.model_copy(update={"topic": None, "field": name}) if expert.topic else expert
-        for name, expert in config.experts.items()
-    }
+    """Ask about these rows, in this order."""
+    experts = {name: _for_a_file(name, expert) for name, expert in config.experts.items()}
     for name, expert in experts.items():
         if expert.field and not table.find(expert.field) and not class_columns(table, expert.field, config.classes):
             raise UsageError(
@@ -45,3 +46,10 @@ def ask_panel(
             await panel.close()
 
     return answers, asyncio.run(ask())
+
+
+def _for_a_file(name: str, expert: ExpertSettings) -> ExpertSettings:
+    """What a topic expert answered is read from the column of its name."""
+    if expert.topic:
+        return expert.model_copy(update={"topic": None, "field": name})
+    return expert if "timeout" in expert.model_fields_set else expert.model_copy(update={"timeout": TIMEOUT})

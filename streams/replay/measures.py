@@ -21,24 +21,30 @@ def log_loss(prediction: Floats, truth: Floats, weight: Floats) -> float:
         right = np.abs(1 - truth[:, 0] - prediction[:, 0])
     else:
         right = np.einsum("nd,nd->n", prediction, truth)
-    return abs(float(np.average(np.log(np.maximum(right, LEAST_PROBABILITY)), weights=weight)))
+    return abs(float(np.einsum("n,n", np.log(np.maximum(right, LEAST_PROBABILITY)), weight) / weight.sum()))
 
 
 def average_precision(prediction: Floats, truth: Floats, weight: Floats) -> float | None:
     """The mean over positives of the precision at their score. Tied scores share one threshold."""
     scores, positive = prediction[:, 0], truth[:, 0] == 1
-    thresholds = np.unique(scores[positive])
+    thresholds = np.unique(scores[positive])[::-1]
     if not len(thresholds):
         return None
-    passed = np.searchsorted(thresholds, scores, side="right")
-    flagged = np.bincount(passed, weight)[:0:-1]
-    found = np.bincount(passed[positive], weight[positive])[:0:-1]
-    return float(np.average(found.cumsum() / flagged.cumsum(), weights=found))
+    found = _at_least(thresholds, scores[positive], weight[positive])
+    return float(np.average(found / _at_least(thresholds, scores, weight), weights=np.diff(found, prepend=0)))
+
+
+def _at_least(thresholds: Floats, scores: Floats, weight: Floats) -> Floats:
+    """Return the weight of the scores at or above each threshold."""
+    if weight.min() == weight.max():  # Sorting the scores alone is several times quicker.
+        return weight[0] * (len(scores) - np.searchsorted(np.sort(scores), thresholds))
+    order = np.argsort(scores)
+    return weight[order[::-1]].cumsum()[::-1][np.searchsorted(scores[order], thresholds)]
 
 
 def reliability(prediction: Floats, truth: Floats, weight: Floats) -> tuple[Floats, Floats, Floats]:
     """Bin the probabilities of all classes, and return each used bin's weight, mean probability and true share."""
-    said, weight = prediction.ravel(), np.repeat(weight, prediction.shape[1])
+    said, weight = prediction.ravel(), np.broadcast_to(weight[:, None], prediction.shape).ravel()
     bins = np.minimum((said * CALIBRATION_BINS).astype(np.intp), CALIBRATION_BINS - 1)
     held, promised, happened = (np.bincount(bins, values) for values in (weight, weight * said, weight * truth.ravel()))
     used = held > 0

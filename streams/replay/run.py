@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,6 @@ from reweigh.streams.replay.stream import Stream
 
 RIVAL_RULES: tuple[RuleName, ...] = ("hedge", "mlpol")
 SNAPSHOTS = 120
-OWN_SHARE = 0.7
-"""About how much of the work is the ensemble's own rule."""
 
 
 @dataclass(frozen=True)
@@ -53,18 +52,17 @@ def run(
         )
 
     def watch(done: int) -> None:
-        progress(OWN_SHARE * done / len(rows))
+        progress(done / len(rows))
         now = float(clock[done - 1])
         if now not in coherence and done * SNAPSHOTS >= len(coherence) * len(rows):
             coherence[now] = [expert.coherence for expert in learner.diagnostics().experts.values()]
 
+    def predict(rule: RuleName) -> Floats:
+        return new_learner(LearnerSettings(rule=rule)).replay(stream.events, steps, rows).prediction
+
     learner = new_learner(settings)
-    served = learner.replay(stream.events, steps, rows, watch)
-    rivals: dict[str, Floats] = {}
-    for rule in RIVAL_RULES:
-        plain = LearnerSettings(rule=rule)
-        rivals[rule] = (
-            served if plain == settings else new_learner(plain).replay(stream.events, steps, rows)
-        ).prediction
-        progress(OWN_SHARE + (1 - OWN_SHARE) * len(rivals) / len(RIVAL_RULES))
+    with ThreadPool(1) as pool:  # The learner's loops release the GIL, so the rivals run on a second core.
+        predictions = pool.map_async(predict, RIVAL_RULES)
+        served = learner.replay(stream.events, steps, rows, watch)
+        rivals: dict[str, Floats] = dict(zip(RIVAL_RULES, predictions.get(), strict=True))
     return Run(stream, tuple(shadows), learner, served, rivals, coherence)

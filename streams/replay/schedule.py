@@ -6,7 +6,7 @@ and is heard right after the event is served: it reaches every later row and nev
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, fields
 from enum import IntEnum
 
@@ -106,10 +106,10 @@ def schedule(log: Log, task: Task, delay: float = 0.0, ttl: float = math.inf, si
 
 
 def _repeated(ids: list[str]) -> NDArray[np.bool_]:
-    if len(set(ids)) == len(ids):
-        return np.zeros(len(ids), dtype=bool)
-    counts = Counter(ids)
-    return np.fromiter(map(counts.__getitem__, ids), np.intp, len(ids)) > 1
+    """Ids whose hashes collide pass for repeats, which costs only time."""
+    hashes = np.fromiter(map(hash, ids), np.int64, len(ids))
+    ordered = np.sort(hashes)
+    return np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])
 
 
 def _in_time(timeline: _Timeline) -> NDArray[np.bool_]:

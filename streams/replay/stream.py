@@ -90,6 +90,8 @@ def _plan(table: Table, roles: Roles, log: Log, task: Task, timing: Timing) -> S
     refuse_any(table, roles.time, log.is_event & np.isnan(log.time), "is no time; give every event its time")
     if not log.is_event.any():
         raise UsageError(f"{table.path}: column {roles.time!r} is blank; give every event its time")
+    if timing.delay and _spreadsheet_days(log.time[log.is_event], timing.delay):
+        raise table.error(roles.time, int(log.is_event.argmax()), "may be a spreadsheet's day; write ISO 8601 dates")
     if timing.delay is None:
         if not roles.label_time:
             raise UsageError(
@@ -108,6 +110,11 @@ def _plan(table: Table, roles: Roles, log: Log, task: Task, timing: Timing) -> S
     if timing.silence == "negative" and timing.ttl is None:
         raise UsageError("--silence negative needs --ttl, as in --ttl 90d: how long to wait before silence means 0")
     return schedule(log, task, timing.delay or 0.0, timing.ttl or math.inf, timing.silence or "unknown")
+
+
+def _spreadsheet_days(time: Floats, delay: float) -> bool:
+    """Say whether times look like the days from 2000 to 2050 of a spreadsheet, and as seconds outlast no label."""
+    return bool(time.min() >= 36526 and time.max() < min(54789, time.min() + delay) and (time % 1).any())
 
 
 def _off_scale(table: Table, name: str, task: Task) -> str:

@@ -1,10 +1,12 @@
 """Replay's progress bar and tables. Names come from users' files, so all is printed as plain text."""
 
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 
+import msgspec
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
@@ -45,14 +47,19 @@ def working() -> Iterator[Stage]:
         os.close(output)
 
 
-def print_notes(summary: Summary, console: Console) -> None:
+def print_json(summary: Summary) -> None:
+    _print_notes(summary, Console(stderr=True))
+    print(json.dumps(msgspec.to_builtins(summary), indent=2))
+
+
+def _print_notes(summary: Summary, console: Console) -> None:
     for line in (wording.description(summary), *summary.notes):
         console.print(_text(line), soft_wrap=True)
 
 
 def print_summary(summary: Summary) -> None:
     console = Console() if sys.stdout.isatty() else Console(width=WIDTH_IN_FILES)
-    print_notes(summary, console)
+    _print_notes(summary, console)
     if not summary.comparisons:
         return
     standings = _table("Loss is the mean squared error", wording.standings(summary))
@@ -78,4 +85,6 @@ def _table(title: str, grid: wording.Grid) -> Table:
 
 
 def _text(words: str) -> Text:
-    return Text("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in words))
+    printable = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in words)
+    encoding = sys.stdout.encoding or "utf-8"
+    return Text(printable.encode(encoding, "replace").decode(encoding))

@@ -135,6 +135,7 @@ def test_a_path_is_neither_a_glob_nor_sql(saved):
         (b"PAR1 and no more", "cannot read"),
         (zipped("a.xml", "b.xml"), "save the table as one CSV"),
         ('{"id": 1}\n{"id": 2', "line"),
+        ('# exported\n{"id": 1}\n', "line"),
         ('{"id": 1}\n[2]\n', "row 2 is not a JSON object"),
         ('{"id": 1, "deep": ' + "[" * 50_000 + "]" * 50_000 + "}", "nested more than 64 deep"),
     ],
@@ -209,6 +210,11 @@ def test_rows_become_events_that_do_not_give_the_label_away(saved):
     assert first.event == {"id": "007", "time": 1.0, "a": 0.5, "zip": "01234", "n": 4, "ok": True}
     assert (first.label, first.label_time) == ({"id": "007", "label": 2.5, "time": 5.0, "weight": 3.0}, 5.0)
     assert (second.event, second.label) == (None, {"id": "8", "label": None, "time": 9.0})
+
+
+def test_an_events_time_is_rewritten_only_if_the_service_could_not_read_it(saved):
+    rows = rows_of(saved("id,time\n1,2026-01-01T00:00:00Z\n2,2 Jan 2026\n"))
+    assert [row.event["time"] for row in rows] == ["2026-01-01T00:00:00Z", 1767312000]
 
 
 def test_nested_json_is_kept(saved):

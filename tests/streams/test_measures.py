@@ -13,9 +13,10 @@ def random():
     return np.random.default_rng(0)
 
 
-def test_log_loss_and_average_precision_agree_with_scikit_learn(random):
+@pytest.mark.parametrize("lightest", [0.1, 5])
+def test_log_loss_and_average_precision_agree_with_scikit_learn(random, lightest):
     scores = random.uniform(0.01, 0.99, (500, 1)).round(2)
-    truth, weight = (random.random((500, 1)) < scores).astype(float), random.uniform(0.1, 5, 500)
+    truth, weight = (random.random((500, 1)) < scores).astype(float), random.uniform(lightest, 5, 500)
     expected = metrics.average_precision_score(truth, scores, sample_weight=weight)
     assert measures.average_precision(scores, truth, weight) == pytest.approx(expected)
     expected = metrics.log_loss(truth, scores, sample_weight=weight)

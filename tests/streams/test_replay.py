@@ -166,6 +166,12 @@ def test_a_wrong_call_exits_with_one_message_and_loses_nothing(log, options, mes
     assert message in err
 
 
+def test_a_spreadsheets_days_are_not_read_as_seconds(log):
+    log.write_text("id,time,label,a\n1,46030.4375,1,0.5\n2,46031.4375,0,0.5\n")
+    code, _, err = replay(log, "--delay", "1d")
+    assert (code, "'46030.4375' may be a spreadsheet's day" in err) == (2, True)
+
+
 def test_users_text_stays_text_in_the_terminal_and_in_a_spreadsheet(log, out):
     ids = ["=1+1", "@sum", "-2+3", "-5", "007", 'a,"b"', "x;=1"]
     rows = simulate(len(ids), [("[bold]a[/x]", 0.1), ("b\x1b[2J:smile:", 0.1)])
