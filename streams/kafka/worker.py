@@ -30,6 +30,7 @@ from reweigh.streams.store import StateFolder, lock_folder
 FINISH_S, LEAVE_S = 5.0, 2.0
 """On SIGTERM: the most for finishing batches, and then for leaving the group. Nothing depends on either."""
 UNREACHABLE_AFTER_S = 5.0
+STUCK_AFTER_S = 180
 
 
 class Worker:
@@ -69,15 +70,9 @@ class Worker:
 
         app = self._app = App(config)
         shared = Shared(config, app, Group(app), vitals, Following(config, vitals), Upkeep(config, topics))
-        weights = app.Table(
-            "weights",
-            key_type=bytes,
-            value_type=bytes,
-            partitions=1,
-            changelog_topic=app.topic(
-                config.topic("weights"), key_type=bytes, value_type=bytes, acks=False, allow_empty=True
-            ),
-        )
+        raw = {"key_type": bytes, "value_type": bytes, "key_serializer": "raw", "value_serializer": "raw"}
+        changelog = app.topic(config.topic("weights"), acks=False, allow_empty=True, **raw)
+        weights = app.Table("weights", key_type=bytes, value_type=bytes, partitions=1, changelog_topic=changelog)
         folder = StateFolder(self._state_dir, topics.partitions["routed"])
         self._stages = [Intake(shared, panel), Ledgers(shared, folder, self._end), Learning(shared, weights)]
         for stage in self._stages:
@@ -108,6 +103,7 @@ class Worker:
 
     async def _watch(self, shared: Shared, address: str) -> None:
         vitals, app = shared.vitals, shared.app
+        settled_at = time.monotonic()
         while True:
             await asyncio.sleep(1.0 if vitals.ready else 0.05)
             if app.crashed:
@@ -116,6 +112,10 @@ class Worker:
             if vitals.ready and reachable != vitals.kafka_reachable:
                 log.warning("Kafka is reachable again" if reachable else "Kafka is not reachable; waiting for it")
             vitals.kafka_reachable = reachable
+            if not (reachable and app.rebalancing):
+                settled_at = time.monotonic()
+            elif time.monotonic() - settled_at > STUCK_AFTER_S:
+                raise RuntimeError(f"a rebalance has not ended in {STUCK_AFTER_S} s; REWEIGH_VERBOSE=1 logs its steps")
             await shared.group.check()
             joined = app.rebalancing_count and not app.rebalancing and shared.following.loaded.is_set()
             if not vitals.ready and joined and all(stage.is_open for stage in self._stages):
