@@ -4,6 +4,19 @@ from pathlib import Path
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs only with --slow, as the long form of the fault suite does")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("slow"):
+        pytest.skip("slow: run with --slow")
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public evaluation streams, which the project does not ship."""

@@ -12,17 +12,33 @@ import uuid
 from pathlib import Path
 
 import tomli_w
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, OffsetSpec
 from prometheus_client.parser import text_string_to_metric_families
+from typer.testing import CliRunner
 
+from reweigh.streams import cli
 from reweigh.streams.broker import free_port, tether
 
 REWEIGH = (str(Path(sys.executable).with_name("reweigh")),)
-PATIENCE = 120
+PATIENCE = float(os.environ.get("REWEIGH_TEST_PATIENCE", 120))
 """Seconds to wait for anything. Far above what an idle machine needs, so that a busy one fails no test."""
 
-QUIET = {"log_level": 0, "error_cb": lambda _: None, "reconnect.backoff.max.ms": 1000}
+QUIET = {"log_level": 0, "error_cb": lambda _: None, "reconnect.backoff.max.ms": 500}
+NIMBLE = {
+    "socket.timeout.ms": 5000,
+    "socket.connection.setup.timeout.ms": 3000,
+    "topic.metadata.refresh.interval.ms": 2000,
+}
+"""For clients that must get round a frozen broker at least as soon as the workers do."""
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -32,7 +48,7 @@ def until(condition, what, patience=PATIENCE):
     deadline = time.monotonic() + patience
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {patience} s for {what() if callable(what) else what}"
-        time.sleep(0.1)
+        time.sleep(0.15)
     return value
 
 
@@ -73,6 +89,16 @@ class Kafka:
         self.admin.create_topics([NewTopic(topic, partitions, config=config)])[topic].result()
         until(lambda: len(self.partitions(topic)) == partitions, f"{topic} to exist")
 
+    def alter(self, topic, **settings):
+        """None puts a setting back to the cluster's default."""
+        entries = [
+            ConfigEntry(key.replace("_", "."), value and str(value), incremental_operation=how)
+            for key, value in settings.items()
+            for how in [AlterConfigOpType.SET if value else AlterConfigOpType.DELETE]
+        ]
+        resource = ConfigResource("topic", topic, incremental_configs=entries)
+        self.admin.incremental_alter_configs([resource])[resource].result()
+
     def delete(self, *topics):
         for future in self.admin.delete_topics(list(topics)).values():
             future.result()
@@ -108,6 +134,7 @@ class Tail:
         self.records = []
         self.consumer = Consumer(
             kafka.options
+            | NIMBLE
             | {"group.id": "tail", "enable.auto.commit": False, "isolation.level": "read_committed"}
             | {"auto.offset.reset": "error", "fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 50}
         )
@@ -307,11 +334,17 @@ class Ensemble:
         assert not repeated, f"{repeated} predictions are repeats"
         return by_id
 
+    def known(self, id_):
+        """The prediction for an id, if it has been read yet."""
+        key = str(id_).encode()
+        found = (record for record in reversed(self.tail("predictions").poll()) if record.key() == key)
+        return next((json.loads(record.value()) for record in found), None)
+
     def predict(self, **fields):
         """Send one event, under a new id unless given one, and return its prediction."""
         event = {"id": uuid.uuid4().hex} | fields
         self.send("events", [event])
-        return self.until(lambda: self.predictions().get(event["id"]), f"the prediction for {event}")
+        return self.until(lambda: self.known(event["id"]), f"the prediction for {event}")
 
     def rejects(self, at_least=0):
         """All rejects: the headers as text, with the record's own bytes under `value`."""
@@ -319,6 +352,51 @@ class Ensemble:
             {name: text.decode() for name, text in record.headers()} | {"value": record.value()}
             for record in self.read("rejects", at_least)
         ]
+
+    def spans(self, role):
+        """The first offset and the end of each partition."""
+        places = [TopicPartition(self.topic(role), number) for number in self.kafka.partitions(self.topic(role))]
+        starts, ends = (
+            self.kafka.admin.list_offsets(dict.fromkeys(places, which))
+            for which in (OffsetSpec.earliest(), OffsetSpec.latest())
+        )
+        return [(starts[place].result().offset, ends[place].result().offset) for place in places]
+
+    def lag(self, role):
+        """How far the group's committed offsets are behind the ends of a topic."""
+        ends = [end for _, end in self.spans(role)]
+        asked = ConsumerGroupTopicPartitions(self.name, [TopicPartition(self.topic(role), n) for n in range(len(ends))])
+        committed = self.kafka.admin.list_consumer_group_offsets([asked])[self.name].result().topic_partitions
+        return sum(ends) - sum(max(place.offset, 0) for place in committed)
+
+    def move_offsets(self, role, offset):
+        """Set the group's position in a topic's first partition. No worker may be running."""
+        moved = ConsumerGroupTopicPartitions(self.name, [TopicPartition(self.topic(role), 0, offset)])
+        result = self.kafka.admin.alter_consumer_group_offsets([moved])[self.name].result()
+        assert not result.topic_partitions[0].error
+
+    def cut(self, role, offset):
+        """Remove the records before an offset from a topic's first partition, as retention does."""
+        for future in self.kafka.admin.delete_records([TopicPartition(self.topic(role), 0, offset)]).values():
+            future.result()
+
+    def members(self):
+        """The group's members, each with the role and number of the partitions that it owns."""
+        group = self.kafka.admin.describe_consumer_groups([self.name])[self.name].result()
+        return {
+            member.member_id: {
+                (place.topic.removeprefix(self.topic("")), place.partition)
+                for place in member.assignment.topic_partitions
+            }
+            for member in group.members
+        }
+
+    def refused(self, *args):
+        """Start a worker that must refuse to run, and return its message."""
+        worker = self.launch(*args)
+        assert worker.exit_status() == 2, worker.log()
+        assert "Traceback" not in worker.log()
+        return worker.log()
 
     def run(self, command, *args):
         """Run `reweigh COMMAND CONFIG ARGS`."""
@@ -330,17 +408,18 @@ class Ensemble:
         assert result.returncode == 0, result.stderr
         return result.stdout
 
-    def status(self, condition=lambda _: True, **figures):
+    def status(self, condition=lambda _: True, patience=PATIENCE, **figures):
         """Ask `reweigh status --json` until it meets the condition and shows these figures, its tally's included."""
         last = None
 
         def reached():
             nonlocal last
-            result = self.run("status", "--json")
-            last = json.loads(result.stdout) if result.returncode == 0 else result.stderr
-            if result.returncode or not last.get("tally"):
+            # The command itself, but in this process: starting Python for every poll would starve the workers.
+            result = CliRunner().invoke(cli.app, ["status", str(self.path), "--json"], env=self.env)
+            last = result.exception or json.loads(result.stdout)
+            if result.exception or not last.get("tally"):
                 return None
             shown = last["tally"] | last
             return last if all(shown[key] == value for key, value in figures.items()) and condition(last) else None
 
-        return self.until(reached, lambda: f"a status with {figures}; the last was {last}")
+        return self.until(reached, lambda: f"a status with {figures}; the last was {last}", patience)

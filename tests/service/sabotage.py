@@ -1,0 +1,41 @@
+"""`reweigh` with one safeguard patched out, to show that the fault suite would notice its loss.
+
+python sabotage.py SAFEGUARD run CONFIG ...
+"""
+
+import sys
+import uuid
+
+
+def remove_fencing():
+    """Every producer gets a transactional id of its own, so none can shut out the one before it."""
+    from reweigh.streams.kafka.writer import Writer
+
+    make = Writer.__init__
+
+    def unfenced(self, config, batch_bytes, transactional_id=None):
+        make(self, config, batch_bytes, transactional_id and f"{transactional_id}-{uuid.uuid4()}")
+
+    Writer.__init__ = unfenced
+
+
+def remove_the_gap_check():
+    """A stage takes whatever span reaches it, wherever that starts."""
+    from reweigh.streams.kafka.stage import Stage
+
+    assert Stage.follows_on
+    Stage.follows_on = lambda self, span: span.partition in self.expected and span.partition in self.assigned
+
+
+REMOVALS = {"fencing": remove_fencing, "the gap check": remove_the_gap_check}
+
+
+def command(safeguard):
+    return (sys.executable, "-P", __file__, safeguard)
+
+
+if __name__ == "__main__":
+    from reweigh.streams.cli import main
+
+    REMOVALS[sys.argv.pop(1)]()
+    main()

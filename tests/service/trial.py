@@ -1,0 +1,136 @@
+"""An ensemble under steady load, for faults to be thrown at."""
+
+import itertools
+import random
+import threading
+import time
+from contextlib import closing
+
+from tests.service import verdict
+from tests.service.harness import PATIENCE, Tail
+from tests.service.upstream import Upstream, ids_of
+
+MODEL = """
+import time
+from pathlib import Path
+
+ORDER = Path(__file__).with_name("block")
+
+
+def score(events):
+    try:
+        ORDER.unlink()
+        time.sleep(15)
+    except FileNotFoundError:
+        pass
+    return [0.3] * len(events)
+"""
+
+
+class Recorder(threading.Thread):
+    """Keeps all of `outcomes` as it is written, since the learner deletes what its snapshots cover."""
+
+    def __init__(self, ensemble):
+        super().__init__(daemon=True)
+        self._tail = Tail(ensemble.kafka, ensemble.topic("outcomes"))
+        self._stopping = threading.Event()
+
+    def run(self):
+        while not self._stopping.is_set():
+            self._tail.poll(0.2)
+
+    def finish(self):
+        assert self.is_alive(), "the recorder fell behind the learner's deletions"
+        self._stopping.set()
+        self.join()
+        with closing(self._tail):
+            return self._tail.drain()
+
+
+class Trial:
+    """`nodes` are the cluster's brokers, if faults may touch them. A short `ttl` keeps expiry busy throughout."""
+
+    def __init__(self, ensemble, seed, ttl, nodes=()):
+        self.ensemble, self.nodes, self.ttl = ensemble, nodes, ttl
+        self.random = random.Random(seed)
+        self.workers = {}
+        """The running ones, by the name of their state folder."""
+        self.upstream = Upstream(ensemble, seed)
+        self._names = (f"w{number}" for number in itertools.count())
+        self._predicted, self._seen = set(), 0
+
+        experts = {"good": {"field": "good"}, "poor": {"field": "poor"}, "model": {"python": "model.py:score"}}
+        (ensemble.folder / "model.py").write_text(MODEL)
+        ensemble.configure(
+            kafka={"partitions": 4},
+            events={"segment": "shop"},
+            labels={"ttl": f"{ttl}s", "silence": "negative"},
+            experts=experts | {"serial": {"field": "serial", "shadow": True}},
+        )
+        ensemble.create(events=3, labels=5)
+
+    def __enter__(self):
+        self.launch()
+        self.launch()
+        self.assemble()
+        self.recorder = Recorder(self.ensemble)
+        self.recorder.start()
+        self.upstream.start()
+        self.recover()
+        return self
+
+    def __exit__(self, *_):
+        self.upstream.finish()
+        if self.recorder.is_alive():
+            self.recorder.finish()
+
+    def launch(self, name=None):
+        name = name or next(self._names)
+        self.workers[name] = self.ensemble.launch(state=name)
+
+    def pick(self):
+        """A worker that has got as far as handling signals, and its name."""
+        name = self.random.choice(sorted(self.workers))
+        return name, self.workers[name].ready()
+
+    def assemble(self):
+        """Wait until the running workers, and no others, share the partitions."""
+
+        def shared():
+            members = self.ensemble.members()
+            return len(members) == len(self.workers) and all(members.values())
+
+        for worker in self.workers.values():
+            worker.ready()
+        self.ensemble.until(shared, "the group to settle")
+
+    def recover(self):
+        """Wait for the predictions of events that are yet to be sent, on every partition. Returns the seconds."""
+        started, round_ = time.monotonic(), self.upstream.rounds + 1
+        awaited = {str(id_).encode() for id_ in (*ids_of(round_), *ids_of(round_ + 1))}
+
+        def predicted():
+            assert not self.upstream.failure, self.upstream.failure
+            records = self.ensemble.tail("predictions").poll()
+            self._predicted.update(record.key() for record in records[self._seen :])
+            self._seen = len(records)
+            return awaited <= self._predicted
+
+        self.ensemble.until(predicted, lambda: f"{len(awaited - self._predicted)} events that have no prediction")
+        return time.monotonic() - started
+
+    def judge(self):
+        """Stop the load, let every ttl end, and check the promises. Returns the final status."""
+        ensemble = self.ensemble
+        self.recover()
+        self.upstream.finish()
+        truth = verdict.Truth(ensemble)
+        ensemble.predictions()  # repeats are plain already, and would only make the next wait time out
+        status = ensemble.status(patience=self.ttl + PATIENCE, pending=0, waiting_labels=0)
+        predictions, outcomes = ensemble.predictions(), self.recorder.finish()
+        verdict.check_one_prediction_each(truth, predictions)
+        verdict.check_each_label_learned_once(truth, predictions, outcomes)
+        verdict.check_one_reject_each(truth, ensemble.rejects())
+        verdict.check_table_equals_replay(ensemble, truth, outcomes)
+        verdict.check_loss(truth, predictions, status)
+        return status

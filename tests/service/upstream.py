@@ -1,0 +1,94 @@
+"""A steady, seeded, simulated upstream that writes in transactions and aborts a fifth of them."""
+
+import json
+import random
+import threading
+from collections import defaultdict
+
+from confluent_kafka import KafkaException
+
+from tests.service.harness import NIMBLE, PATIENCE
+
+SERIALS = 1 << 24
+"""An event's id travels as the answer of a shadow expert, `id / SERIALS`, since outcomes hold answers but no ids."""
+EVENTS_PER_ROUND = 40
+ROUND_SECONDS = 0.1
+
+
+class Upstream(threading.Thread):
+    """Each round commits some events, and the labels, repeats, corrections and withdrawals that have come due."""
+
+    def __init__(self, ensemble, seed):
+        super().__init__(daemon=True)
+        self.ensemble, self.random = ensemble, random.Random(seed)
+        self.rounds = 0
+        """Committed so far."""
+        self.failure = None
+        self._due = defaultdict(list)
+        self._stopping = threading.Event()
+        self._producer = None
+
+    def run(self):
+        try:
+            while not self._stopping.wait(ROUND_SECONDS):
+                self._plan(self.rounds + 1)
+                self._commit_round()
+            while self._due:
+                self._commit_round()
+        except Exception as error:
+            self.failure = error
+
+    def finish(self):
+        self._stopping.set()
+        self.join(2 * PATIENCE)
+        assert not self.is_alive()
+        assert not self.failure, self.failure
+
+    def _plan(self, round_):
+        draw = self.random
+        for id_ in ids_of(round_):
+            truth = int(draw.random() < 0.3)
+            good = min(max(draw.gauss(truth, 0.3), 0), 1)
+            event = {"id": id_, "good": good, "poor": draw.random(), "serial": id_ / SERIALS, "shop": id_ % 7}
+            self._due[round_].append(("events", event))
+            if draw.random() < 0.05:
+                self._due[round_ + 2].append(("events", event))
+            # Some come before their event. Their `time` orders them, whichever partitions they land in.
+            stories = ([truth], [], [truth, truth], [1 - truth, truth], [truth, None], [None, truth])
+            for time, label in enumerate(draw.choices(stories, (10, 4, 1, 1, 1, 1))[0]):
+                self._due[round_ + draw.randint(-1, 4)].append(("labels", {"id": id_, "label": label, "time": time}))
+        self._due[round_].append((draw.choice(("events", "labels")), {"no id": round_}))
+
+    def _commit_round(self):
+        if self.random.random() < 0.25:
+            ghosts = [("events", {"id": f"aborted-{self.rounds}-{n}", "good": 1}) for n in range(5)]
+            lies = [("labels", {"id": id_, "label": id_ % 2, "time": 99}) for id_ in ids_of(self.rounds)]
+            self._transact(ghosts + lies, "abort_transaction")
+        self._transact(self._due.pop(self.rounds, []), "commit_transaction")
+        self.rounds += 1
+
+    def _transact(self, records, ending):
+        """A commit whose fate is unknown is sent again. The verdict rests on what the topics hold, so that is safe."""
+        for attempts_left in reversed(range(10)):
+            try:
+                if self._producer is None:
+                    self._producer = self.ensemble.kafka.producer(
+                        transactional_id=f"upstream-{self.ensemble.name}",
+                        request_timeout_ms=5000,
+                        **NIMBLE,
+                    )
+                    self._producer.init_transactions(30)
+                self._producer.begin_transaction()
+                for role, value in records:
+                    self._producer.produce(self.ensemble.topic(role), json.dumps(value))
+                self._producer.flush(30)
+                getattr(self._producer, ending)(30)
+                return
+            except KafkaException:
+                self._producer = None
+                if not attempts_left:
+                    raise
+
+
+def ids_of(round_):
+    return range(round_ * EVENTS_PER_ROUND, (round_ + 1) * EVENTS_PER_ROUND)
