@@ -246,3 +246,12 @@ def test_an_orphan_label_is_rejected_as_it_came_when_its_own_ttl_ends():
     desk.read_to(112)
     ((reason, _, origin),) = desk.rejects
     assert (reason, json.loads(origin.original.value)) == ("orphan_label", label)
+
+
+def test_names_ids_and_times_stay_text_in_a_prediction():
+    odd = '100%b "sure",\n\\'
+    desk = Desk(make_config(experts={odd: {"field": "a"}, "b": {"field": "b"}}))
+    desk.send("events", 100, {"id": odd, "time": {odd: [1, 2]}, "a": 0.5}, {"id": 2, "b": 0.25})
+    first, second = desk.predictions
+    assert (first["id"], first["time"], first["experts"]) == (odd, {odd: [1, 2]}, {odd: 0.5, "b": None})
+    assert (first["weights"], second["weights"]) == ({odd: 1, "b": 0}, {odd: 0, "b": 1})
