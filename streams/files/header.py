@@ -24,7 +24,7 @@ class Header(NamedTuple):
 
 
 def find_header(head: str) -> Header | None:
-    """Return the first row that has as many cells as most, and is mostly names."""
+    """Return the first row that has as many cells as most, and is mostly names or names the label."""
     fits = [fit for delimiter in DELIMITERS if (fit := _fit(head, delimiter))]
     return max(fits, key=lambda fit: fit[0])[1] if fits else None
 
@@ -46,7 +46,8 @@ def _fit(head: str, delimiter: str) -> tuple[tuple[bool, int], Header] | None:
     usual = widths.most_common(1)[0][0]
     for position, row in enumerate(rows):
         names = [name for name in row.names if name and not NUMBER.fullmatch(name)]
-        if len(row.names) > 1 and len(names) > usual / 2 and _filled_width(row.names) >= usual - 1:
+        named = len(names) > usual / 2 or "label" in map(str.lower, names)
+        if len(row.names) > 1 and named and _filled_width(row.names) >= usual - 1:
             alike = sum(len(other.names) == len(row.names) for other in rows[position:])
             return (alike > (len(rows) - position) / 2, len(row.names)), row
     return None

@@ -14,7 +14,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -50,7 +50,7 @@ def load(database: DuckDBPyConnection, path: Path, folder: Path) -> list[Column]
             if source.peek(4).startswith(b"PAR1"):
                 with copy.open("wb") as parquet:
                     _copy(source, parquet, path)
-                return _load_json(database, "select to_json(_row) as json from read_parquet(?) _row", copy, path)
+                return _load_parquet(database, copy, path)
             with copy.open("w", encoding="utf-8", newline="") as text:
                 _copy(io.TextIOWrapper(source, encoding="utf-8-sig"), text, path)
         with copy.open(encoding="utf-8") as text:
@@ -103,6 +103,10 @@ def _load_csv(database: DuckDBPyConnection, head: str, copy: Path, path: Path) -
     if header is None:
         raise UsageError(f"{path} has no header row; start it with the columns' names, as in id,time,label,model_a")
     _check_width(len(header.names), path)
+    with copy.open("r+b") as file:  # Blank out the title and the header, so that no quote in them can swallow a row.
+        above = b"".join(islice(file, header.lines))
+        file.seek(0)
+        file.write(re.sub(rb"[^\n]", b" ", above))
     cells = [f"c{position}" for position in range(len(header.names))]
     types = ", ".join(f"{cell}: 'text'" for cell in cells)
     database.execute(
@@ -126,6 +130,22 @@ def _load_csv(database: DuckDBPyConnection, head: str, copy: Path, path: Path) -
         }
         raise UsageError(f"{path}: line {fault[0]} {causes.get(fault[1], f'cannot be read: {fault[1].lower()}')}")
     return [(name, "") for name in header.names]
+
+
+def _load_parquet(database: DuckDBPyConnection, copy: Path, path: Path) -> list[Column]:
+    """Nested columns are read as JSON is. Flat ones are cast, which is three times quicker."""
+    schema = database.execute("describe from read_parquet(?)", [str(copy)]).fetchall()
+    if any(kind.startswith(("STRUCT", "MAP", "JSON")) for _, kind, *_ in schema):
+        return _load_json(database, "select to_json(_row) as json from read_parquet(?) _row", copy, path)
+    _check_width(len(schema), path)
+    cells = ", ".join(
+        f"nullif(#{k + 1}{'::double' if kind == 'FLOAT' else ''}::text, '') as c{k}"
+        for k, (_, kind, *_) in enumerate(schema)
+    )
+    database.execute(
+        f"create table cells as select to_json(_row) as json, {cells} from read_parquet(?) _row", [str(copy)]
+    )
+    return list(_leaves({name: None for name, *_ in schema}, ()))
 
 
 def _load_json(database: DuckDBPyConnection, rows: str, copy: Path, path: Path) -> list[Column]:

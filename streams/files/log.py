@@ -41,7 +41,7 @@ class Log:
     ids: list[str]
     """As written. Row numbers, from 0, if the file has none."""
     is_event: Flags
-    """False where a row has a label_time and no time: it brings only a label."""
+    """False where a row has a label_time, and no time or other numbers: it brings only a label."""
     time: Floats
     segment: NDArray[np.uint64]
     label: Floats
@@ -78,7 +78,7 @@ def read_log(table: Table, roles: Roles, task: Task) -> Log:
             withdrawn |= _retractions(ids, label, label_time, table.says(roles.label, "null"))
     return Log(
         ids=ids,
-        is_event=~(np.isnan(time) & ~np.isnan(label_time)) if roles.time else np.ones(table.rows, dtype=bool),
+        is_event=~_only_labels(table, roles, np.isnan(time) & ~np.isnan(label_time)),
         time=time,
         segment=_segments(table, roles.segment) if roles.segment else np.zeros(table.rows, dtype=np.uint64),
         label=label,
@@ -98,6 +98,13 @@ def _ids(table: Table, column: str) -> list[str]:
     sizes = np.fromiter(map(len, map(str.encode, ids)), np.intp, len(ids))
     refuse_any(table, column, (sizes == 0) | (sizes > MAX_ID_BYTES), f"is no id; write 1 to {MAX_ID_BYTES} bytes")
     return ids
+
+
+def _only_labels(table: Table, roles: Roles, untimed: Flags) -> Flags:
+    if not roles.time or not untimed.any():
+        return np.zeros(table.rows, dtype=bool)
+    numeric = [column for column in table.columns if column not in roles and table.kind(column) in ("number", "list")]
+    return untimed & table.blank(numeric)
 
 
 def _retractions(ids: list[str], label: Floats, label_time: Floats, null: Flags) -> Flags:

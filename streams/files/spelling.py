@@ -34,7 +34,7 @@ create macro is_blank(cell) as
 create macro truth(cell) as
     case when lower(cell) in ('true', 'yes') then 1 when lower(cell) in ('false', 'no') then 0 end;
 create macro from_epoch(number) as case
-    when not isfinite(number) then null
+    when not abs(number) < {MILLISECONDS_FROM * 1e9} then null
     when abs(number) >= {MILLISECONDS_FROM * 1e6} then number / 1e9
     when abs(number) >= {MILLISECONDS_FROM * 1e3} then number / 1e6
     when abs(number) >= {MILLISECONDS_FROM} then number / 1e3

@@ -102,6 +102,10 @@ class Table:
     def cell(self, column: str, row: int) -> str | None:
         return self._one(self._cells[column], f"cells where rowid = {row}")[0]
 
+    def blank(self, columns: list[str]) -> Flags:
+        """Return which rows are blank in all these columns."""
+        return self._array(" and ".join(f"is_blank({self._cells[column]})" for column in columns) or "true")
+
     def says(self, column: str, word: str) -> Flags:
         """Return which cells are this lower-case word. JSON's null is the word `null`."""
         if word == "null" and self._pointers:
@@ -132,6 +136,8 @@ class Table:
         usual = "null::double" if compact else f"coalesce(from_epoch({self._number(column)}), from_iso({cell}))"
         times = self._array(f"if(is_blank({cell}), 'nan'::double, {usual})")
         if not np.ma.is_masked(times):
+            if _spreadsheet_days(times):
+                raise self.error(column, int(np.nanargmin(times)), "looks like a spreadsheet's day; write ISO 8601")
             return np.asarray(times)
         by_day, by_month = (f"coalesce({usual}, {order}({cell}))" for order in ("day_first", "month_first"))
         days, months, differing = self._one(
@@ -168,12 +174,15 @@ class Table:
         if kind != "number":
             return f"truth({cell})::boolean" if kind == "boolean" else f"try_cast({cell} as double[])"
         number = self._number(column)
-        coded, whole = self._one(
+        coded, whole, clean = self._one(
             rf"""bool_or(regexp_matches({cell}, '^0\d|^\d{{19,}}$|\d_')),
-            bool_and(is_blank({cell}) or regexp_full_match({cell}, '-?\d{{1,18}}'))"""
+            bool_and(is_blank({cell}) or regexp_full_match({cell}, '-?\d{{1,18}}')),
+            bool_and({cell} is null or coalesce(isfinite({number}), false))"""
         )
         if coded or whole:
             return cell if coded else f"try_cast({cell} as bigint)"
+        if clean:
+            return number
         either = "union(number double, text text)"
         return f"""case when isfinite({number}) then {number}::{either}
             when {number} is null and not is_blank({cell}) then {cell}::{either} end"""
@@ -223,6 +232,11 @@ class Table:
 
     def _one(self, selection: str, source: str = "cells") -> tuple[Any, ...]:
         return self._database.execute(f"select {selection} from {source}").fetchall()[0]
+
+
+def _spreadsheet_days(times: Floats) -> bool:
+    """Say whether all times are a spreadsheet's numbers for the years 2000 to 2049, some with a time of day."""
+    return not ((times < 36526) | (times >= 54789)).any() and bool((times % 1 > 0).any())
 
 
 def _renamed(record: dict[str, Any], names: Mapping[str, str | None]) -> dict[str, Any]:

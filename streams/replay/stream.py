@@ -12,6 +12,7 @@ from reweigh.experts.adapters.health import Chart, Health
 from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.outcomes import Events, Floats
+from reweigh.experts.learning.settings import MAX_EXPERTS
 from reweigh.experts.task import Task, TaskKind
 from reweigh.streams.config import Config, Silence
 from reweigh.streams.files.answers import infer, off_scale, read_answers
@@ -51,20 +52,23 @@ def read_stream(path: Path, timing: Timing, experts: Sequence[str] = (), kind: T
     with open_table(path) as table:
         roles = find_roles(table)
         task, columns = infer(table, roles, experts, kind)
+        if len(columns) > MAX_EXPERTS:
+            raise UsageError(f"{path} has {len(columns)} experts; list at most {MAX_EXPERTS} in --experts")
         log = read_log(table, roles, task)
         plan = _plan(table, roles, log, task, timing)
         answers = np.empty((len(plan.events), len(columns), task.width))
-        order = plan.served_order
-        health = {}
         for place, (name, cells) in enumerate(columns.items()):
-            written = read_answers(table, task, cells)[plan.events[order]]
+            answers[:, place] = written = read_answers(table, task, cells)[plan.events]
             if not experts and off_scale(written, log.label, task):
                 raise UsageError(_off_scale(table, name, task))
-            chart = Chart(name)
-            answers[order, place] = Checker(task, ExpertSettings(field="answer"), chart).check_numbers(written)
-            health[name] = chart.health()
         used = {*roles, *(cell for cells in columns.values() for cell in cells)}
         unused = [] if experts else [repr(column) for column in table.columns if column not in used]
+    order, health = plan.served_order, {}
+    for place, name in enumerate(columns):
+        chart = Chart(name)
+        checker = Checker(task, ExpertSettings(field="answer"), chart)
+        answers[order, place] = checker.check_numbers(answers[order, place])
+        health[name] = chart.health()
     notes = [f"Not numeric, so not experts: {', '.join(unused)}."] if unused else []
     return _stream(log, task, plan, timing, answers, np.empty((len(answers), 0)), health, notes)
 
@@ -90,8 +94,6 @@ def _plan(table: Table, roles: Roles, log: Log, task: Task, timing: Timing) -> S
     refuse_any(table, roles.time, log.is_event & np.isnan(log.time), "is no time; give every event its time")
     if not log.is_event.any():
         raise UsageError(f"{table.path}: column {roles.time!r} is blank; give every event its time")
-    if timing.delay and _spreadsheet_days(log.time[log.is_event], timing.delay):
-        raise table.error(roles.time, int(log.is_event.argmax()), "may be a spreadsheet's day; write ISO 8601 dates")
     if timing.delay is None:
         if not roles.label_time:
             raise UsageError(
@@ -110,11 +112,6 @@ def _plan(table: Table, roles: Roles, log: Log, task: Task, timing: Timing) -> S
     if timing.silence == "negative" and timing.ttl is None:
         raise UsageError("--silence negative needs --ttl, as in --ttl 90d: how long to wait before silence means 0")
     return schedule(log, task, timing.delay or 0.0, timing.ttl or math.inf, timing.silence or "unknown")
-
-
-def _spreadsheet_days(time: Floats, delay: float) -> bool:
-    """Say whether times look like the days from 2000 to 2050 of a spreadsheet, and as seconds outlast no label."""
-    return bool(time.min() >= 36526 and time.max() < min(54789, time.min() + delay) and (time % 1).any())
 
 
 def _off_scale(table: Table, name: str, task: Task) -> str:

@@ -48,6 +48,7 @@ SAME = {
     "byte order mark and mixed line ends": "\ufeff" + HEADER + "".join(ROWS).replace("\n", "\r\n"),
     "header case and spaces": " ID , Time,SEGMENT,Label ,a,b\n" + "".join(ROWS).replace(",", ", "),
     "title": "Scores, January\n\n" + CLEAN,
+    "title on two lines, and a stray quote": '"Scores\nJanuary"\n"Q1" for 5" screens\n' + CLEAN,
     "padded title": "Scores,,,,,\nExported,2026-01-02,,,,\n,,,,,\n" + CLEAN,
     "empty rows": HEADER + "\n,,,,,\n  \n".join(ROWS) + "\n\n",
     "pandas index": "," + HEADER + "".join(f"{k},{row}" for k, row in enumerate(ROWS)),
@@ -100,10 +101,12 @@ def test_each_form_reads_as_the_clean_file(saved, form):
     assert_is_the_clean_file(saved(SAME[form]))
 
 
-def test_parquet_reads_as_the_clean_file(saved, tmp_path):
-    typed = f"select * replace (to_timestamp(time) as time), 3 as __index_level_0__ from read_csv('{saved(CLEAN)}')"
+@pytest.mark.parametrize("extra", ["3 as __index_level_0__", "{'city': 'Lyon'} as shop"])
+def test_parquet_reads_as_the_clean_file(saved, tmp_path, extra):
+    typed = f"select * replace (to_timestamp(time) as time, a::float as a), {extra} from read_csv('{saved(CLEAN)}')"
     duckdb.connect().execute(f"copy ({typed}) to '{tmp_path}/log.parquet'")
     assert_is_the_clean_file(tmp_path / "log.parquet")
+    assert rows_of(tmp_path / "log.parquet")[0].event["a"] == 0.5
 
 
 def test_a_path_is_neither_a_glob_nor_sql(saved):
@@ -121,12 +124,14 @@ def test_a_path_is_neither_a_glob_nor_sql(saved):
         (CLEAN + "9,1767312001,FR,1,0,5,0.2\n", "line 5 has more cells"),
         (CLEAN.replace("0.125", "oops"), "row 2, column 'b': 'oops' is not a number"),
         (CLEAN.replace("1767225660", "soon"), "row 2, column 'time': 'soon' is not a time"),
+        (CLEAN.replace("1767225660", "1e300"), "'1e300' is not a time"),
         (CLEAN.replace("FR,0", "FR,2"), "row 2, column 'label': '2' is not a binary label"),
         (CLEAN.replace("FR,0", "FR,maybe"), "row 2, column 'label'"),
         (CLEAN.replace("#x", ""), "row 3, column 'id': a blank is no id"),
         (CLEAN.replace("a,b", "a,a"), "two columns named 'a'"),
         (CLEAN.replace("label", "truth"), "no column 'label'"),
         (with_times("01/02/2026", "02/02/2026", "03/02/2026"), "'01/02/2026' could have the day or the month first"),
+        (with_times("46023", "46023.25", "46024"), "'46023' looks like a spreadsheet's day"),
         ('id,time,label,a\n1,1,"1,234",5\n', "'1,234' could have decimals or thousands"),
         ("id,time,label,m:H,m:A,n:H\n1,1,H,0.5,0.5,1\n", "no column 'n:A'"),
         ("id,time,label,m:H,m:A,amount\n1,1,H,0.5,0.5,1\n", "'amount' names no class; list the experts in --experts"),
@@ -179,6 +184,7 @@ def test_other_dates_settle_the_order_of_day_and_month(saved, dates):
         ("label,m:H,m:A\nH,0.5,0.5\n", Task("multiclass", ("H", "A")), ["m"]),
         ('{"label": "A", "m": {"H": 0.5, "A": 0.5}}', Task("multiclass", ("H", "A")), ["m"]),
         ("label,m:v1,m:v2,note\n1,0.5,0.5,hello\n", Task("binary"), ["m:v1", "m:v2"]),
+        ("label,0,1,2\n1,0.5,0.5,0.5\n", Task("binary"), ["0", "1", "2"]),
         ("label,weight,label_weight\n2.5,2,3\n", Task("regression"), ["weight"]),
         ('{"label": [1, 2], "m": [1, 3], "amount": 5}', Task("regression", outputs=2), ["m"]),
     ],

@@ -92,6 +92,12 @@ def test_corrected_and_withdrawn_labels_end_as_if_they_had_never_come(log):
     assert (found["loss"], found["experts"]) == (pytest.approx(final["loss"]), pytest.approx(final["experts"]))
 
 
+def test_an_event_that_lacks_its_time_is_not_taken_for_a_label_alone(log):
+    log.write_text("id,time,label,label_time,a\n1,1,0,5,0.5\n2,,1,6,0.5\n")
+    code, _, err = replay(log)
+    assert (code, "row 2, column 'time'" in err) == (2, True)
+
+
 def test_a_null_that_follows_no_label_is_a_blank(log):
     rows = [{"id": k, "time": k, "label": 1 if k else None, "label_time": k + 1, "a": 0.5} for k in range(3)]
     log.write_text("\n".join(map(json.dumps, rows)))
@@ -164,12 +170,6 @@ def test_a_wrong_call_exits_with_one_message_and_loses_nothing(log, options, mes
     code, text, err = replay(log, *options.split())
     assert (code, text, err.count("\n"), log.read_bytes()) == (2, "", 1, before)
     assert message in err
-
-
-def test_a_spreadsheets_days_are_not_read_as_seconds(log):
-    log.write_text("id,time,label,a\n1,46030.4375,1,0.5\n2,46031.4375,0,0.5\n")
-    code, _, err = replay(log, "--delay", "1d")
-    assert (code, "'46030.4375' may be a spreadsheet's day" in err) == (2, True)
 
 
 def test_users_text_stays_text_in_the_terminal_and_in_a_spreadsheet(log, out):
