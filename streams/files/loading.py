@@ -36,7 +36,7 @@ MAX_NESTING = 64
 BLOCK_BYTES = 2**20
 JSON_START = re.compile(r'([^\n]*\n)??\s*(\[\s*)?\{\s*["}]')
 """An object on the second line counts too, so that a stray first line is reported as the fault that it is."""
-DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, zstd.ZstdError, RuntimeError)
+DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, zstd.ZstdError)
 
 Column = tuple[str, str]
 """A name, and its JSON pointer, which is empty in a CSV."""
@@ -86,7 +86,10 @@ def _unpacked(path: Path, stack: ExitStack) -> Any:
         members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
         if len(members) != 1:
             raise UsageError(f"{path} is a workbook or an archive of several files; save the table as one CSV")
-        return stack.enter_context(archive.open(members[0]))
+        try:
+            return stack.enter_context(archive.open(members[0]))
+        except RuntimeError:
+            raise UsageError(f"{path} has a password or an unusual compression; unpack it first") from None
     return file
 
 

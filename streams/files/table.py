@@ -44,7 +44,12 @@ def open_table(path: Path) -> Iterator["Table"]:
         }
         with duckdb.connect(config=settings) as database:
             database.execute("set enable_progress_bar = false; set global TimeZone = 'UTC';" + MACROS)
-            yield Table(database, path, load(database, path, Path(folder)))
+            try:
+                yield Table(database, path, load(database, path, Path(folder)))
+            except RuntimeError as error:
+                if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB wraps Ctrl-C.
+                    raise KeyboardInterrupt from None
+                raise
 
 
 class Table:
