@@ -37,14 +37,12 @@ def feed(
     from reweigh.streams.kafka.feed import Feed
     from reweigh.streams.spool import spooled
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the reader's temporary files go
     sender = Feed(ensemble, seconds, rate)
     with spooled(file, ensemble) as spool:
-        try:
-            _send(sender, spool)
-        except KeyboardInterrupt:
+        if not _send(sender, spool):
             print(f"Stopped after {sender.sent}. Feeding the file again is safe: repeats change nothing.")
-            raise Exit(130) from None
+            raise Exit(130)
     print(f"Sent {sender.sent.events:,} events to {ensemble.events_topic}", end=" ")
     print(f"and {sender.sent.labels:,} labels to {ensemble.label_topics[0]}.")
     if not spool.labels:
@@ -53,7 +51,7 @@ def feed(
         print("The labels came too late to count, as --delay is not under labels.ttl.")
 
 
-def _send(sender: "Feed", spool: "Spool") -> None:
+def _send(sender: "Feed", spool: "Spool") -> bool:
     import asyncio
 
     from rich.console import Console
@@ -62,13 +60,13 @@ def _send(sender: "Feed", spool: "Spool") -> None:
     console = Console(stderr=True)
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn())
 
-    async def send(bars: Progress) -> None:
+    async def send(bars: Progress) -> bool:
         events, labels = bars.add_task("events", total=spool.events), bars.add_task("labels", total=spool.labels)
-        sending = asyncio.create_task(sender.send(spool))
+        sending = asyncio.create_task(sender.send_until_stopped(spool))
         while not (await asyncio.wait([sending], timeout=0.2))[0]:
             bars.update(events, completed=sender.sent.events)
             bars.update(labels, completed=sender.sent.labels)
-        await sending
+        return await sending
 
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
-        asyncio.run(send(bars))
+        return asyncio.run(send(bars))

@@ -2,10 +2,8 @@
 
 import argparse
 import asyncio
-import signal
 import time
 import uuid
-from contextlib import suppress
 from pathlib import Path
 
 from reweigh.experts.errors import UsageError
@@ -20,14 +18,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m reweigh.streams.demo.traffic", description=__doc__)
     parser.add_argument("config", type=Path)
     path = parser.parse_args().config
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # After a restart, old ids would be dropped as repeats.
     pairs = (pair for pair, _ in SCRIPT.transactions(f"tx-{uuid.uuid4().hex[:8]}-", seed=time.time_ns()))
     try:
         feed = Feed(load_config(path), SCRIPT.delay, SCRIPT.rate)
         print(f"Sending {SCRIPT.rate} simulated transactions a second to {feed.config.events_topic}.", flush=True)
-        with suppress(KeyboardInterrupt):
-            asyncio.run(feed.send(pairs))
+        asyncio.run(feed.send_until_stopped(pairs))
     except UsageError as error:
         parser.exit(2, f"reweigh: {error}\n")
 

@@ -1,9 +1,11 @@
 """Sending events at a pace, and each one's label a while later."""
 
 import asyncio
+import signal
 import time
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -43,6 +45,15 @@ class Feed:
         self.sent = Sent()
         self._labels: deque[tuple[float, bytes, bytes]] = deque()
         self._failure: BaseException | None = None
+
+    async def send_until_stopped(self, pairs: Iterable[Pair]) -> bool:
+        """Return False if SIGINT or SIGTERM came first."""
+        sending = asyncio.create_task(self.send(pairs))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, sending.cancel)
+        with suppress(asyncio.CancelledError):
+            await sending
+        return not sending.cancelled()
 
     async def send(self, pairs: Iterable[Pair]) -> None:
         """Return once every event and label is acknowledged. A pair is drawn only when the one before it has gone."""
