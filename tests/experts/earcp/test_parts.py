@@ -1,6 +1,9 @@
 """Each part does what it is for, where the default does not."""
 
+import re
+import tomllib
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -297,3 +300,13 @@ def test_hedge_finds_a_perfect_expert_in_any_unit():
 def test_a_setting_that_would_do_nothing_or_cannot_work_is_an_error(task, table, message):
     with pytest.raises(ValueError, match=message):
         new_learner(task, "ab", **table)
+
+
+def test_the_configs_in_the_docs_work(tmp_path):
+    page = (Path(__file__).parents[3] / "docs/rules.md").read_text()
+    (tmp_path / "losses.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    tables = [tomllib.loads(block)["learner"] for block in re.findall(r"```toml\n(.*?)```", page, re.DOTALL)]
+    assert tables
+    for table in tables:
+        learner = new_learner(BINARY, ["rules", "forest", "boosted"], table["rule"], tmp_path, **table["earcp"])
+        assert learner.diagnostics().rule == "earcp"
