@@ -1,7 +1,7 @@
 """Turns readings into the live page's figures and plots."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +15,16 @@ from reweigh.streams.pages.render import render
 
 MOST_BARS = 10
 STALE_AFTER_S = 30
+WINDOW_S = 5
+"""Work is committed in batches, so a rate over less time than this would only show where they fell."""
 
 
 def draw(config: Config, readings: Sequence[Reading], recent: Sequence[Reading], alerts: Mapping[str, str]) -> str:
     """`recent` covers the last few seconds and ends now. `alerts` says what is wrong with which expert."""
-    now, statuses, lately = recent[-1], _statuses(readings), _statuses(recent)
+    now = recent[-1]
+    statuses, lately = _statuses([*readings, now]), _statuses(recent)
     experts = now.status.learner.experts if now.status else {}
-    peaks = {name: max(_of_expert([*statuses, *lately], name, "weight"), key=lambda w: w or 0) or 0 for name in experts}
+    peaks = {name: max(_of_expert(statuses, name, "weight"), key=lambda w: w or 0) or 0 for name in experts}
     pen = pens(list(experts), peaks)
     shown = {name: colour for name, colour in pen.items() if colour != "other"}
     return render(
@@ -43,13 +46,14 @@ def draw(config: Config, readings: Sequence[Reading], recent: Sequence[Reading],
 
 
 def _worker_plots(readings: Sequence[Reading]) -> dict[str, Plot]:
-    between = [later.latencies - earlier.latencies for earlier, later in pairwise(readings)]
+    times = [reading.time for reading in readings]
+    between = [readings[end].latencies - readings[start].latencies for start, end in _windows(times)]
     lines = []
     for name, share, pen in (("p99", 0.99, "colour1"), ("p50", 0.5, "colour0")):
         seconds = (_quantile(share, counts) for counts in between)
         lines.append(Series(name, [None if value is None else 1000 * value for value in seconds], pen))
     return {
-        "latency": time_plot([reading.time for reading in readings[1:]], lines),
+        "latency": time_plot(times[1:], lines),
         "delays": bar_plot(_delay_bars(readings[-1].label_delays)),
     }
 
@@ -64,7 +68,7 @@ def _ensemble_plots(statuses: Sequence[Status], pen: Mapping[str, str]) -> dict[
         return [status.learner.recent_baselines.get(name) for status in statuses]
 
     def per_second(name: str, count: Callable[[Tally], int], pen: str) -> Series:
-        return Series(name, [_rate(earlier, later, count) for earlier, later in pairwise(statuses)], pen)
+        return Series(name, [_rate(statuses[start], statuses[end], count) for start, end in _windows(times)], pen)
 
     ensemble = Series("ensemble", [status.learner.recent_loss for status in statuses], "ensemble")
     baselines = [
@@ -95,6 +99,11 @@ def _statuses(readings: Sequence[Reading]) -> list[Status]:
 def _of_expert(statuses: Sequence[Status], name: str, field: str) -> list[float | None]:
     """None from before it was added."""
     return [getattr(status.learner.experts.get(name), field, None) for status in statuses]
+
+
+def _windows(times: Sequence[float]) -> list[tuple[int, int]]:
+    """Pair each position but the first with the latest that is a window earlier, or else with the first."""
+    return [(max(0, bisect_right(times, times[end] - WINDOW_S) - 1), end) for end in range(1, len(times))]
 
 
 def _rate(earlier: Status, later: Status, count: Callable[[Tally], int]) -> float:

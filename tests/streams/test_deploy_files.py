@@ -2,10 +2,13 @@ import re
 import runpy
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
 import yaml
+
+from reweigh.streams.config import KafkaSettings
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
@@ -51,3 +54,10 @@ def test_every_published_port_is_on_loopback_and_checked_and_every_mounted_file_
 
 def test_the_workflow_is_valid():
     check("actionlint", ".github/workflows/ci.yml")
+
+
+def test_the_manuals_cluster_settings_are_valid():
+    table = tomllib.loads(re.search(r"```toml\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)[1])
+    settings = KafkaSettings.model_validate(table["kafka"])
+    assert settings.tls.ca
+    assert settings.sasl.password_env in (ROOT / "docs/deployment.md").read_text()

@@ -88,7 +88,7 @@ def test_an_open_page_follows_the_worker_asks_for_nothing_else_and_keeps_text_as
         unlabelled = {"loss": None, "recent_loss": None}
         vitals.status = status({markup: expert(0, benched=markup, **unlabelled)}, frozen=True, **unlabelled)
         notices = [
-            f"{markup} is benched: {markup}",
+            f"{markup} is benched: it {markup}.",
             f"{markup} sleeps: said {markup}",
             "Learning is frozen until an operator thaws it.",
         ]
