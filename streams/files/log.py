@@ -76,9 +76,12 @@ def read_log(table: Table, roles: Roles, task: Task) -> Log:
         label = _labels(table, roles.label, task, withdrawn)
         if roles.label_time:
             withdrawn |= _retractions(ids, label, label_time, table.says(roles.label, "null"))
+    is_event = ~_only_labels(table, roles, np.isnan(time) & ~np.isnan(label_time))
+    if roles.time and not np.isnan(time).all():
+        refuse_any(table, roles.time, is_event & np.isnan(time), "is no time; fill it in, or remove the row")
     return Log(
         ids=ids,
-        is_event=~_only_labels(table, roles, np.isnan(time) & ~np.isnan(label_time)),
+        is_event=is_event,
         time=time,
         segment=_segments(table, roles.segment) if roles.segment else np.zeros(table.rows, dtype=np.uint64),
         label=label,

@@ -47,7 +47,7 @@ def open_table(path: Path) -> Iterator["Table"]:
             try:
                 yield Table(database, path, load(database, path, Path(folder)))
             except RuntimeError as error:
-                if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB wraps Ctrl-C.
+                if str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C.
                     raise KeyboardInterrupt from None
                 raise
 

@@ -91,8 +91,7 @@ def _plan(table: Table, roles: Roles, log: Log, task: Task, timing: Timing) -> S
     if not roles.label or not roles.time:
         missing = "label" if roles.time else "time"
         raise UsageError(f"{table.path} has no column {missing!r}; replay needs each row's time and label")
-    refuse_any(table, roles.time, log.is_event & np.isnan(log.time), "is no time; give every event its time")
-    if not log.is_event.any():
+    if np.isnan(log.time).all():
         raise UsageError(f"{table.path}: column {roles.time!r} is blank; give every event its time")
     if timing.delay is None:
         if not roles.label_time:

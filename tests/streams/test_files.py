@@ -127,6 +127,7 @@ def test_a_path_is_neither_a_glob_nor_sql(saved):
         (CLEAN.replace("1767225660", "1e300"), "'1e300' is not a time"),
         (CLEAN.replace("FR,0", "FR,2"), "row 2, column 'label': '2' is not a binary label"),
         (CLEAN.replace("FR,0", "FR,maybe"), "row 2, column 'label'"),
+        (CLEAN + "Total,,,1,1.25,1.375\n", "row 4, column 'time': a blank is no time"),
         (CLEAN.replace("#x", ""), "row 3, column 'id': a blank is no id"),
         (CLEAN.replace("a,b", "a,a"), "two columns named 'a'"),
         (CLEAN.replace("label", "truth"), "no column 'label'"),
