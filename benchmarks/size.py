@@ -70,22 +70,21 @@ def measure_speed(job: Reweigh, pending: int, pairs: int) -> None:
 
 
 def measure_restore(job: Reweigh) -> None:
-    held = job.status().tally.pending
-    job.require(held == job.traffic.events, f"it holds {held} events of {job.traffic.events}")
-    job.kill()
-    report("kill -9, then start to first predictions, with the state folder", f"{seconds_to_ready(job):.1f} s")
-    job.kill()
+    report("start to first predictions, with the state folder", f"{seconds_to_ready(job):.1f} s")
+    job.stop()
     shutil.rmtree(job.folder / "state")
     report("the same without it, restoring from Kafka", f"{seconds_to_ready(job):.1f} s")
     job.settle()
     report("peak memory while restoring", f"{job.peak_megabytes():,.0f} MB")
+    held = job.status().tally.pending
+    job.require(held == job.traffic.events, f"it holds {held} events of {job.traffic.events}")
     job.verify_learning({})
+    job.stop()
 
 
 def measure_expiry(job: Reweigh, places: dict[str, list[Path]]) -> None:
     """Restart with a ttl that every event has outlived."""
     before = {name: disk_bytes(folders) for name, folders in places.items()}
-    job.kill()
     job.ttl = "1s"
     start = time.monotonic()
     job.start()
@@ -109,6 +108,7 @@ def measure(broker: Broker, pending: int, pairs: int) -> None:
         print("| | |\n|---|--:|")
         job.start()
         measure_speed(job, pending, pairs)
+        job.stop()
         places = {
             "state folder": [job.folder / "state"],
             "pending topic": list(broker.folder.glob(f"data/{job.traffic.name}-pending-*")),

@@ -84,6 +84,12 @@ class Job(ABC):
         self._running.callback(self.process.wait)
         self._running.enter_context(tether(self.process.pid))
 
+    def stop(self) -> None:
+        """Stop it in good order, which writes out what it holds in memory and leaves its group."""
+        self.process.terminate()
+        self.require(self.process.wait(PATIENCE_SECONDS) == 0, "it did not stop cleanly")
+        self.kill()
+
     def kill(self) -> None:
         self._running.close()
 

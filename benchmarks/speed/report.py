@@ -61,8 +61,14 @@ def plot(results: Results, path: Path) -> None:
         legend_at_bottom_columns=len(results),
         height=420,
         js=[],
-        style=Style(background="white", font_family="sans-serif", colors=colours),
-        stroke_style={"width": 2},
+        style=Style(
+            background="white",
+            font_family="sans-serif",
+            colors=colours,
+            stroke_width=2,
+            guide_stroke_color="#ddd",
+            major_guide_stroke_color="#ddd",
+        ),
     )
     for title, measures in results.items():
         p99s = (measures.get("load", {}).get(f"p99 at {rate}") for rate in RATES)
