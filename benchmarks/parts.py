@@ -4,7 +4,6 @@ Prints the table of docs/rules.md. Each cell is a variant's mean squared error Ã
 """
 
 import argparse
-import csv
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.trials import DAY, Trial
+from benchmarks.trials import DAY, DELAYS, Trial
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.learner import Learner
 from reweigh.experts.learning.settings import LearnerSettings
@@ -109,14 +108,13 @@ def measure(stream: Stream, folder: Path) -> dict[str, float | None]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder of public streams, with yardsticks.csv")
+    parser.add_argument("--data", type=Path, required=True, help="the folder of public streams")
     data = parser.parse_args().data
     columns = {}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "written.py").write_text(WRITTEN)
-        for row in csv.DictReader((data / "yardsticks.csv").read_text().splitlines()):
-            stream = read_stream(data / row["file"], Timing(delay=float(row["delay_s"])))
-            words = row["file"].removesuffix(".csv.gz").split("_")
+        for file, delay in DELAYS.items():
+            stream, words = read_stream(data / f"{file}.csv.gz", Timing(delay=delay)), file.split("_")
             columns[words[-1] if words[0] == "opera" else words[0]] = measure(stream, Path(folder))
 
     print("| | **all** |", " | ".join(columns), "|")
