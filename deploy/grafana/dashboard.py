@@ -12,6 +12,7 @@ from grafana_foundation_sdk.models import dashboard as models
 
 JSON = Path(__file__).parent / "dashboards" / "reweigh.json"
 DATASOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
+CAUTION: Mapping[float, str] = {0: "green", 1: "orange"}
 Panel = stat.Panel | timeseries.Panel
 
 
@@ -100,14 +101,12 @@ def is_it_beating_my_best_model() -> Iterator[Panel]:
 
 
 def which_model_is_trusted_and_why() -> Iterator[Panel]:
-    yes_or_no = [models.ValueMap({"0": models.ValueMappingResult("no"), "1": models.ValueMappingResult("yes")})]
-    caution = {0: "green", 1: "orange"}
     benched = total(newest(now("expert_benched"), "expert"))
     yield tile("Effective experts", "1 over the sum of the squared weights.", newest(now("effective_experts")))
     yield tile("Entropy", "Of the weights, in nats. 0 means that one expert has it all.", newest(now("weight_entropy")))
-    yield tile("Benched", "Experts that the guard or an operator has benched.", benched, colours=caution)
-    yield tile("Frozen", "By `reweigh control`.", newest(now("frozen")), colours=caution).mappings([*yes_or_no])
-    yield tile("Pinned", "By `reweigh control`.", newest(now("pinned")), colours=caution).mappings([*yes_or_no])
+    yield tile("Benched", "Experts that the guard or an operator has benched.", benched, colours=CAUTION)
+    yield flag("Frozen", "By `reweigh control`.", "frozen")
+    yield flag("Pinned", "By `reweigh control`.", "pinned")
     yield tile("Version", "Of the learner's state.", newest(now("weights_version")), unit="none")
     yield (
         chart("Weights", "For an event with no segment that every expert answered.", by_expert("weight"), "percentunit")
@@ -128,16 +127,18 @@ def which_model_is_trusted_and_why() -> Iterator[Panel]:
 def are_labels_arriving() -> Iterator[Panel]:
     matched, silent = (newest(now(f"{kind}_events_total")) for kind in ("matched", "silent"))
     yield tile(
-        "Label feed",
-        "Stalled when labels come far below their usual rate. Silence then teaches nothing.",
-        newest(now("labels_stalled")),
-        colours={0: "green", 1: "red"},
-    ).mappings(
-        [models.ValueMap({"0": models.ValueMappingResult("flowing"), "1": models.ValueMappingResult("stalled")})]
+        "Labels matched",
+        "In the time shown.",
+        total(f"increase({now('label_delay_seconds_count')}[$__range])"),
+        colours={0: "orange", 1: "green"},
+    )
+    yield flag(
+        "Silence ignored",
+        "Where silence means negative, it teaches nothing while labels come far below their usual rate.",
+        "labels_stalled",
     )
     yield tile("Learned", "Events whose label counts now.", newest(now("learned_events")))
     yield tile("Pending", "Events whose ttl has not ended.", total(now("pending_events")))
-    yield tile("Waiting labels", "Labels that have no event to join yet.", newest(now("waiting_labels")))
     yield tile(
         "Match rate",
         "The share of all predictions that have had a label. Young events hold it down.",
@@ -163,7 +164,11 @@ def are_labels_arriving() -> Iterator[Panel]:
         {"p50": quantile(0.5, "label_delay"), "p99": quantile(0.99, "label_delay")},
         unit="s",
     )
-    yield chart("Pending events", "Held on disk until their ttl ends.", {"pending": total(now("pending_events"))})
+    yield chart(
+        "Held",
+        "Events and labels are held on disk until their ttl ends.",
+        {"pending events": total(now("pending_events")), "labels with no event": newest(now("waiting_labels"))},
+    )
 
 
 QUESTIONS = {
@@ -222,6 +227,11 @@ def tile(
         .span(4)
         .height(4)
     )
+
+
+def flag(title: str, meaning: str, metric: str) -> stat.Panel:
+    words = models.ValueMap({"0": models.ValueMappingResult("no"), "1": models.ValueMappingResult("yes")})
+    return tile(title, meaning, newest(now(metric)), colours=CAUTION).mappings([words])
 
 
 def chart(title: str, meaning: str, queries: Mapping[str, str], unit: str = "short") -> timeseries.Panel:

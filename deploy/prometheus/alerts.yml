@@ -114,6 +114,16 @@ groups:
           summary: Labels are coming far below their usual rate.
           action: Check the producer of the labels topic, and send what it missed before ttl ends.
 
+      - alert: ReweighNoLabels
+        # A little over a day, for labels that come in a daily file. The count only rises, so max is the latest.
+        expr: |
+          max by (job) (reweigh_matched_events_total) == max by (job) (reweigh_matched_events_total offset 26h) > 0
+          and on (job) reweigh_pending_events > 0
+        labels: {severity: warning}
+        annotations:
+          summary: No label has matched an event for over a day.
+          action: Check the producer of the labels topic, and that it writes ids as the events do.
+
       - alert: ReweighWorseThanBestExpert
         expr: |
           max by (job) (

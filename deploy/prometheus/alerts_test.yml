@@ -121,6 +121,19 @@ tests:
       - {expr: *firing, eval_time: 20m}
       - {expr: *firing, eval_time: 25m, exp_samples: [{labels: '{alertname="ReweighLabelsStalled"}', value: 1}]}
 
+  - name: labels stop in one ensemble, and have not begun in another
+    interval: 5m
+    input_series:
+      - *up
+      - *ready
+      - {series: 'reweigh_pending_events{job="reweigh", instance="a"}', values: 9x330}
+      - {series: 'reweigh_matched_events_total{job="reweigh", instance="a"}', values: 1+1x12 13x318}
+      - {series: 'reweigh_pending_events{job="reweigh-new", instance="b"}', values: 9x330}
+      - {series: 'reweigh_matched_events_total{job="reweigh-new", instance="b"}', values: 0x330}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 26h30m}
+      - {expr: *firing, eval_time: 27h, exp_samples: [{labels: '{alertname="ReweighNoLabels"}', value: 1}]}
+
   - name: a forgotten freeze lets the best expert pull ahead
     interval: 1m
     input_series:
