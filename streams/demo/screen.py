@@ -82,7 +82,9 @@ def _models(story: Story, width: int) -> Table:
             _loss(story.recent[name]),
             state,
         )
-    table.add_row("ensemble", "", "", _loss(learner and learner.loss), _loss(story.recent["ensemble"]), style="bold")
+    table.add_row(
+        "ensemble", "", "", _loss(learner.loss if learner else None), _loss(story.recent["ensemble"]), style="bold"
+    )
     return table
 
 
