@@ -17,6 +17,20 @@ from reweigh.streams.replay.schedule import Schedule, schedule
 from reweigh.streams.replay.stream import Timing, read_stream
 
 HOUR, DAY = 3600.0, 86400.0
+DELAYS = {
+    "ulb_fraud_experts": HOUR,
+    "handbook_fraud_experts": 7 * DAY,
+    "elec2_experts": DAY,
+    "bike_hourly_experts": DAY,
+    "nab_known_cause": DAY,
+    "epf_prices": DAY,
+    "opera_load_national": DAY,
+    "opera_load_regional": DAY,
+    "football_odds": DAY,
+    "tennis_odds": DAY,
+    "flusight_hosp": 14 * DAY,
+}
+"""The public evaluation streams. None records when its labels came, so each is given a delay."""
 
 
 @dataclass(frozen=True)
@@ -105,3 +119,12 @@ def odds(spread: Any, events: int = 3000, delay: float = 10.0, seed: int = 0, ce
     truth = random.random((events, 1)) < 1 / (1 + np.exp(-log_odds))
     answers = 1 / (1 + np.exp(-log_odds - np.asarray(spread) * random.normal(size=(events, np.shape(spread)[-1]))))
     return Trial(Task("binary"), answers[:, :, None], truth.astype(float), np.arange(events, dtype=float), delay)
+
+
+def print_row(*cells: object, header: bool = False) -> None:
+    """Print a row of a Markdown table."""
+    if header:
+        print()
+    print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
+    if header:
+        print("|---" * len(cells) + "|")

@@ -15,7 +15,7 @@ from reweigh.experts.learning.stored import State
 
 
 class BestBlend(Member):
-    """Pools one memory per half-life, which is counted in labels. Row 0 of each array is the whole stream's."""
+    """Pools one memory per half-life, which is in labels, shortest first. Row 0 of each array is the whole stream's."""
 
     def __init__(self, experts: int, *half_lives: float) -> None:
         self._decay = 0.5 ** (1 / np.array(half_lives))
@@ -101,11 +101,17 @@ def _run(
             if labels[row] == 0:
                 keep = left = 0.0
             mass[row, h] = max(keep * mass[row, h] + (-left if undoing else left), 0.0)
-            memory, amount, share = moments[row, h], left * run.weight[k], 1 / max(mass[row, h], 0.01)
+            memory, amount = moments[row, h], left * run.weight[k]
             for cell in range(len(memory)):
                 memory[cell] = keep * memory[cell] + amount * products[cell]
+        # One label hardly moves a long memory, so that is solved only now and then.
+        if not undoing and int(labels[row]) % int(min(1 + mass[row, 0] / 32, 8)):
+            continue
+        for h in range(len(decay)):
+            memory, share = moments[row, h], 1 / max(mass[row, h], 0.01)
+            for cell in range(len(memory)):
                 pooled[cell] = share * memory[cell] + (pooled[cell] if h else 0.0)
         if was_empty or labels[row] == 0:
             for i in range(weights.shape[1]):
                 weights[row, i] = 1 / weights.shape[1]
-        descend(pooled, weights[row], room)
+        descend(pooled, weights[row], room, 2)

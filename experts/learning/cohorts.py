@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reweigh.experts.learning.compiled import kernel
+from reweigh.experts.learning.compiled import routine
 from reweigh.experts.learning.outcomes import Floats
 
 # A cohort is one row: these columns, then the moments of its events as negatives, then what its labels add to those.
@@ -18,7 +18,7 @@ def empty_cohorts(cells: int, at_least: int = 16) -> Floats:
     return cohorts
 
 
-@kernel
+@routine
 def find(cohorts: Floats, served_at: float) -> int:
     """The last cohort that began by then, or -1."""
     low, high = -1, len(cohorts)
@@ -31,12 +31,12 @@ def find(cohorts: Floats, served_at: float) -> int:
     return low
 
 
-@kernel
+@routine
 def in_use(cohorts: Floats) -> int:
     return find(cohorts, 1e300) + 1
 
 
-@kernel
+@routine
 def enrol(cohorts: Floats, served_at: float) -> int:
     """Return the cohort for a new event. `find` leads to the same one ever after, or to what it merged into."""
     index = max(find(cohorts, served_at), 0)
@@ -53,7 +53,7 @@ def enrol(cohorts: Floats, served_at: float) -> int:
     return index
 
 
-@kernel
+@routine
 def _make_room(cohorts: Floats, now: float) -> None:
     """If every row is in use, merge the two neighbours whose joint span is least for their age."""
     count = len(cohorts)
@@ -73,13 +73,13 @@ def _make_room(cohorts: Floats, now: float) -> None:
     _clear(cohorts, count - 1)
 
 
-@kernel
+@routine
 def _move(cohorts: Floats, source: int, target: int) -> None:
     for column in range(cohorts.shape[1]):
         cohorts[target, column] = cohorts[source, column]
 
 
-@kernel
+@routine
 def _clear(cohorts: Floats, row: int) -> None:
     for column in range(cohorts.shape[1]):
         cohorts[row, column] = 0.0

@@ -7,7 +7,7 @@ to have been reported in it, so young cohorts do not make delays look short.
 import numpy as np
 
 from reweigh.experts.learning.cohorts import EVENTS, FIRST, LAST, in_use
-from reweigh.experts.learning.compiled import kernel
+from reweigh.experts.learning.compiled import routine
 from reweigh.experts.learning.outcomes import Floats
 
 _PER_OCTAVE = 6
@@ -20,12 +20,12 @@ def empty_law() -> Floats:
     return np.zeros((_BINS, 5))
 
 
-@kernel
+@routine
 def _bin(seconds: float) -> int:
     return int(min(np.log2(1 + 1000 * max(seconds, 0.0)) * _PER_OCTAVE, _BINS - 1))
 
 
-@kernel
+@routine
 def count_delay(law: Floats, delay: float, sign: float) -> None:
     row = law[_bin(delay)]
     if sign > 0:
@@ -34,7 +34,7 @@ def count_delay(law: Floats, delay: float, sign: float) -> None:
     row[_COUNT] = max(row[_COUNT] + sign, 0.0)
 
 
-@kernel
+@routine
 def estimate(law: Floats, cohorts: Floats, now: float) -> float:
     """Bring F up to date, and return the share of events that end as positives."""
     count = in_use(cohorts)
@@ -66,7 +66,7 @@ def estimate(law: Floats, cohorts: Floats, now: float) -> float:
     return rate
 
 
-@kernel
+@routine
 def reported_by(law: Floats, cohort: Floats, now: float, ripe: float) -> float:
     """The mean of F over a cohort's events. Those served by `ripe` have seen their ttl end."""
     total = 0.0

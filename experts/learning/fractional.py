@@ -22,7 +22,7 @@ from reweigh.experts.learning.cohorts import (
     find,
     in_use,
 )
-from reweigh.experts.learning.compiled import kernel
+from reweigh.experts.learning.compiled import kernel, routine
 from reweigh.experts.learning.delays import count_delay, empty_law, estimate, reported_by
 from reweigh.experts.learning.member import FLOOR, IGNORED, Ints, Member, Run, blend_or_share
 from reweigh.experts.learning.moments import refit, refit_weights, triangle
@@ -104,7 +104,7 @@ def _room(experts: int) -> Room:
     return Room(np.empty(experts), np.empty(triangle(experts)), workspace(experts), np.empty(MAX_COHORTS))
 
 
-@kernel
+@routine
 def _post(run: Run, k: int, moments: Floats, answers: Floats) -> bool:
     """Add step k to moments as negatives, or to the labels' corrections after them. Sleepers say the row's mean."""
     total, count = 0.0, 0
@@ -129,7 +129,7 @@ def _post(run: Run, k: int, moments: Floats, answers: Floats) -> bool:
     return True
 
 
-@kernel
+@routine
 def _lost_share(cohorts: Floats, reported: Floats, usual_rate: float) -> float:
     """Of the labels that were due while the feed was dark, how many never came? None, if it has caught up since."""
     missed, short = 0.0, 0.0
@@ -140,7 +140,7 @@ def _lost_share(cohorts: Floats, reported: Floats, usual_rate: float) -> float:
     return min(max(short / missed, 0.0), 1.0) if missed > 0 else 0.0
 
 
-@kernel
+@routine
 def _solve(cohorts: Floats, law: Floats, notes: Floats, weights: Floats, room: Room) -> None:
     now, count, pooled = notes[_NOW], in_use(cohorts), room.pooled
     rate = estimate(law, cohorts, now)
@@ -173,8 +173,7 @@ def _solve(cohorts: Floats, law: Floats, notes: Floats, weights: Floats, room: R
         for i in range(len(weights)):
             weights[i] = 1 / len(weights)
     else:
-        for _ in range(8):
-            descend(pooled, weights, room.solver)
+        descend(pooled, weights, room.solver, 24)
     notes[_SOLVED_AT], notes[_UNSOLVED], notes[_DARK] = now, 0.0, 0.0
     notes[_RATE], notes[_MATURITY] = rate, younger / max(events, 1.0)
 
@@ -249,5 +248,4 @@ def _run_segments(
         if not run.stalled[k]:
             for cell in range(len(room.pooled)):
                 room.pooled[cell] = maturity[k] * moments[row, cell] + moments[row, len(room.pooled) + cell]
-            for _ in range(2):
-                descend(room.pooled, weights[row], room.solver)
+            descend(room.pooled, weights[row], room.solver, 4)

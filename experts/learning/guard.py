@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reweigh.experts.learning.compiled import kernel
+from reweigh.experts.learning.compiled import kernel, routine
 from reweigh.experts.learning.member import Flags, Ints, Run
 from reweigh.experts.learning.outcomes import Floats, Step
 from reweigh.experts.learning.stored import State, carry
@@ -99,7 +99,7 @@ class Guard:
             self.state["file"][:_BENCHINGS, ~self.benched] = 0
 
 
-@kernel
+@routine
 def _sort(values: Floats, count: int) -> None:
     gap = count // 8 + 1
     while True:
@@ -114,7 +114,7 @@ def _sort(values: Floats, count: int) -> None:
         gap = gap // 3 + 1
 
 
-@kernel
+@routine
 def _compare(answers: Floats, room: Room) -> int:
     """Find each expert's peers' median and its distance from it. Return how many answered."""
     experts, width = answers.shape
@@ -139,7 +139,7 @@ def _compare(answers: Floats, room: Room) -> int:
     return count
 
 
-@kernel
+@routine
 def _unrest(usual: Floats, slack: float, room: Room) -> float:
     """How many times its usual distance the middle expert is from its peers: when all disagree, no one is to blame."""
     count = 0
@@ -151,7 +151,7 @@ def _unrest(usual: Floats, slack: float, room: Room) -> float:
     return max(room.ordered[count // 2], 1.0)
 
 
-@kernel
+@routine
 def _observe(answers: Floats, slack: float, file: Floats, last_answers: Floats, last_peers: Floats, room: Room) -> None:
     experts, width = answers.shape
     unrest = 0.0
@@ -185,7 +185,7 @@ def _observe(answers: Floats, slack: float, file: Floats, last_answers: Floats, 
             _learn_usual(file, i, room.distance[i], moved, concord, repeated)
 
 
-@kernel
+@routine
 def _weigh_evidence(file: Floats, i: int, ratio: float, adrift: bool, moved: bool, concord: int) -> None:
     """`ratio` is the distance in reaches. An expert that keeps turning odd and recovering needs more evidence."""
     tolerance = 1 + file[_EPISODES, i]
@@ -199,7 +199,7 @@ def _weigh_evidence(file: Floats, i: int, ratio: float, adrift: bool, moved: boo
     file[_STUCK, i] = repeats / (_STUCK_EVIDENCE * tolerance + 4 * file[_LONGEST, i])
 
 
-@kernel
+@routine
 def _learn_usual(file: Floats, i: int, distance: float, moved: bool, concord: int, repeated: bool) -> None:
     file[_SEEN, i] += 1
     file[_EPISODES, i] *= 1 - 1 / _MEMORY
@@ -213,7 +213,7 @@ def _learn_usual(file: Floats, i: int, distance: float, moved: bool, concord: in
         file[_VARIETY, i] += (1 - repeated - file[_VARIETY, i]) / file[_MOVES, i]
 
 
-@kernel
+@routine
 def _judge(file: Floats, now: float, binary: bool, patience: float, answered: int, room: Room) -> None:
     odd = 0
     for i in range(file.shape[1]):
@@ -243,18 +243,18 @@ def _judge(file: Floats, now: float, binary: bool, patience: float, answered: in
             file[_BENCHINGS, i] += 1
 
 
-@kernel
+@routine
 def _loudest(file: Floats, expert: int) -> float:
     return max(file[_FAR, expert], file[_ADRIFT, expert], file[_ASTRAY, expert], file[_STUCK, expert])
 
 
-@kernel
+@routine
 def _forget(file: Floats, expert: int) -> None:
     for row in range(_BENCHINGS):
         file[row, expert] = 0.0
 
 
-@kernel
+@routine
 def _hear_appeals(answers: Floats, label: Floats, benched: Flags, binary: bool, file: Floats, room: Room) -> None:
     """Let an expert back if labels from its time on the bench show that it beat its peers' median."""
     for i in range(len(answers)):

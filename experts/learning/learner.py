@@ -5,11 +5,12 @@ labels stalled?), the guard (who is benched?), the temper (is this outcome absur
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
@@ -51,6 +52,21 @@ class Snapshot(Struct):
     pinned: dict[str, float]
 
 
+class _Chunk(NamedTuple):
+    """Some steps of a replay, after the rule has taken them."""
+
+    start: int
+    rows: Ints
+    steps: Steps
+    events: Events
+    since: Floats
+    asked: Ints
+    """Which of them are SERVED."""
+    proposed: Floats
+    said: Floats
+    """For those asked only."""
+
+
 class Learner:
     def __init__(
         self,
@@ -87,6 +103,11 @@ class Learner:
         self._benched: list[str] = []
         self._pinned: dict[str, float] = {}
 
+    def _afresh(self) -> Self:
+        spare = copy(self)
+        spare._start()
+        return spare
+
     def learn(self, steps: Steps, receipts: Receipts) -> None:
         """Take steps with one receipt each, which any earlier config may have written."""
         records = read(receipts, self._layout)
@@ -110,35 +131,59 @@ class Learner:
         """
         count, experts, width = events.answers.shape
         finisher = self.weights()
-        blank = finisher.serve(_take(events, np.arange(0))).receipts
-        benched = np.zeros((count, experts), np.bool_)
-        said = np.full((len(self._rule.members), count, width), np.nan)
+        blank = finisher.serve(_take(events, rows[:0])).receipts
         written = Receipts(blank.layout, np.zeros((count, blank.rows.shape[1]), np.uint8))
+        benched = np.zeros((count, experts), np.bool_)
         served = Served(np.full((count, width), np.nan), np.zeros((count, experts)), benched, written)
+        first_version = self.version
+        size = min(self._chunk, max(len(rows) // 200, 16)) if progress else self._chunk
+        for chunk in self._walk(events, steps, rows, benched, size):
+            asked, new = chunk.asked, chunk.rows[chunk.asked]
+            done = finisher.finish(
+                _take(events, new),
+                benched.take(new, axis=0),
+                chunk.proposed.take(asked, axis=0),
+                chunk.said,
+                first_version + chunk.start + asked,
+            )
+            served.prediction[new], served.weights[new] = done.prediction, done.weights
+            written.rows[new] = done.receipts.rows
+            self._score(chunk.steps, chunk.events, chunk.since, served.prediction.take(chunk.rows, axis=0))
+            if progress:
+                progress(chunk.start + len(chunk.rows))
+        return served
+
+    def predictions(self, events: Events, steps: Steps, rows: Ints) -> Floats:
+        """What this config's rule would predict in a `replay` from no state, at less cost. This learner is unchanged."""
+        count, experts, width = events.answers.shape
+        predictions = np.full((count, width), np.nan)
+        for chunk in self._afresh()._walk(events, steps, rows, np.zeros((count, experts), np.bool_), self._chunk):
+            predictions[chunk.rows[chunk.asked]] = chunk.said[-1]
+        return predictions
+
+    def _walk(self, events: Events, steps: Steps, rows: Ints, benched: Flags, size: int) -> Iterator[_Chunk]:
+        """Teach and serve `size` steps at a time, noting in `benched` who was benched for each event."""
+        count, _, width = events.answers.shape
+        said = np.full((len(self._rule.members), count, width), np.nan)
         served_by = np.full(count, -1)
-        chunk = min(self._chunk, max(len(rows) // 200, 16)) if progress else self._chunk
-        for start in range(0, len(rows), chunk):
-            part = slice(start, start + chunk)
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
             row, some = rows[part], _part(steps, part)
             these, serve = _take(events, row), some.step == Step.SERVED
             asked = np.flatnonzero(serve)
             new = row[asked]
             served_by[new] = start + asked
-            origin = np.where(served_by[row] >= start, served_by[row] - start, np.arange(len(row)))
-            versions = self.version + asked
-
+            origin = served_by[row] - start
+            origin = np.where(origin >= 0, origin, np.arange(len(row)))
             since = self._history.record(some, these.answers)
-            benched[new] = [name in self._benched for name in self.experts]
+            if self._benched:
+                benched[new] = [name in self._benched for name in self.experts]
             saying, benching = said.take(row, axis=1), benched.take(row, axis=0)
             proposed = self._teach(some, these, since, benching, saying, serve, origin)
-            said[:, new], benched[new] = saying[:, asked], benching[asked]
-            done = finisher.finish(_take(these, asked), benched[new], proposed[asked], saying[:, asked], versions)
-            served.prediction[new], served.weights[new] = done.prediction, done.weights
-            written.rows[new] = done.receipts.rows
-            self._score(some, these, since, served.prediction[row])
-            if progress:
-                progress(start + len(row))
-        return served
+            said[:, new] = fresh = saying.take(asked, axis=1)
+            if benching.any():
+                benched[new] = benching[asked]
+            yield _Chunk(start, row, some, these, since, asked, proposed, fresh)
 
     def _teach(
         self, steps: Steps, events: Events, since: Floats, benched: Flags, said: Floats, serve: Flags, origin: Ints
@@ -231,8 +276,7 @@ class Learner:
 
     def warm_up(self) -> None:
         """Compile or load every kernel that this config needs, so that the first real batch does not wait for it."""
-        spare = copy(self)
-        spare._start()
+        spare = self._afresh()
         zeros, fields = np.zeros(2), len(self.settings.context_fields)
         events = Events(np.zeros((2, len(self.experts), self.task.width)), np.ones(2, np.uint64), np.zeros((2, fields)))
         step = np.array([Step.LABELLED, Step.SILENT], np.uint8)

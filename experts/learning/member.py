@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from reweigh.experts.learning.compiled import kernel
+from reweigh.experts.learning.compiled import kernel, routine
 from reweigh.experts.learning.outcomes import Floats
 from reweigh.experts.learning.stored import State, carry
 
@@ -105,7 +105,7 @@ def blend(weights: Floats, answers: Floats, used: Floats, said: Floats) -> None:
                 said[d] += used[i] * answers[i, d]
 
 
-@kernel
+@routine
 def blend_or_share(weights: Floats, answers: Floats, used: Floats, said: Floats) -> None:
     """Like `blend`, but if no expert that is awake has any weight, they share equally."""
     for i in range(len(weights)):

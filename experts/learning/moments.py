@@ -5,7 +5,7 @@ They are symmetric, so only the lower triangle is kept, row by row.
 
 import numpy as np
 
-from reweigh.experts.learning.compiled import kernel
+from reweigh.experts.learning.compiled import routine
 from reweigh.experts.learning.member import Ints
 from reweigh.experts.learning.outcomes import Floats
 
@@ -32,7 +32,7 @@ def refit_weights(weights: Floats, source: Ints) -> Floats:
     return np.ascontiguousarray(kept / kept.sum(axis=-1, keepdims=True))
 
 
-@kernel
+@routine
 def multiply(answers: Floats, stand_in: Floats, label: Floats, errors: Floats, products: Floats) -> None:
     """Fill `products` with one event's e eᵀ. An expert that sleeps is taken to have answered `stand_in`."""
     experts, width = answers.shape
@@ -46,7 +46,7 @@ def multiply(answers: Floats, stand_in: Floats, label: Floats, errors: Floats, p
                 cell += 1
 
 
-@kernel
+@routine
 def unfold(moments: Floats, square: Floats) -> None:
     cell = 0
     for i in range(len(square)):

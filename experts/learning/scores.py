@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from reweigh.experts.learning.compiled import kernel
+from reweigh.experts.learning.compiled import kernel, routine
 from reweigh.experts.learning.member import Ints
 from reweigh.experts.learning.outcomes import Floats, Step, Steps
 from reweigh.experts.learning.stored import State, carry
@@ -63,7 +63,7 @@ def _ratios(losses: Floats, weights: Floats, counts: Floats) -> list[float | Non
     return [max(loss, 0.0) / weight if count > 0 and weight > 0 else None for loss, weight, count in rows]
 
 
-@kernel
+@routine
 def _sum(sums: Floats, row: int, column: int, value: float) -> None:
     before = sums[row, column]
     after = before + value
@@ -72,7 +72,7 @@ def _sum(sums: Floats, row: int, column: int, value: float) -> None:
     sums[row + 1, column] += (before - (after - taken)) + (value - taken)
 
 
-@kernel
+@routine
 def _score(sums: Floats, column: int, loss: float, weight: float, sign: float, left: float) -> None:
     sums[_COUNT, column] = max(sums[_COUNT, column] + sign, 0.0)
     _sum(sums, _LOSS, column, sign * weight * loss)
@@ -85,7 +85,7 @@ def _score(sums: Floats, column: int, loss: float, weight: float, sign: float, l
             sums[row, column] = 0.0
 
 
-@kernel
+@routine
 def _mean(answers: Floats, d: int) -> float:
     total, count = 0.0, 0
     for i in range(len(answers)):
@@ -95,7 +95,7 @@ def _mean(answers: Floats, d: int) -> float:
     return total / count
 
 
-@kernel
+@routine
 def _cohere(answers: Floats, coherence: Floats, turn: int) -> None:
     """Coherence is 1 / (1 + x), x being an answer's squared distance from the row's mean over the average one.
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reweigh.experts.learning.compiled import kernel
+from reweigh.experts.learning.compiled import kernel, routine
 from reweigh.experts.learning.member import Flags, Ints, blend
 from reweigh.experts.learning.moments import triangle
 from reweigh.experts.learning.outcomes import Floats
@@ -53,7 +53,7 @@ def rough(weights: Floats, known: Flags) -> NDArray[np.uint16]:
     return table
 
 
-@kernel
+@routine
 def blend_roughly(weights: Floats, answers: Floats, used: Floats, said: Floats) -> None:
     """Blend as workers will, with the weights that `rough` gives them."""
     for i in range(len(weights)):

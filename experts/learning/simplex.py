@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reweigh.experts.learning.compiled import kernel
+from reweigh.experts.learning.compiled import routine
 from reweigh.experts.learning.moments import unfold
 from reweigh.experts.learning.outcomes import Floats
 
@@ -12,16 +12,24 @@ def workspace(experts: int) -> Floats:
     return np.empty((experts + 3, experts))
 
 
-@kernel
-def descend(moments: Floats, weights: Floats, room: Floats) -> None:
-    """Move `weights` one projected gradient step, of the best length, towards the minimum.
+@routine
+def descend(moments: Floats, weights: Floats, room: Floats, steps: int) -> None:
+    """Move `weights` some projected gradient steps towards the minimum."""
+    experts = len(weights)
+    unfold(moments, room[:experts])
+    for _ in range(steps):
+        if not _step(room[:experts], weights, room[experts], room[experts + 1], room[experts + 2]):
+            return
+
+
+@routine
+def _step(matrix: Floats, weights: Floats, slope: Floats, stride: Floats, move: Floats) -> bool:
+    """Return whether the weights moved.
 
     All experts move at once, so their order plays no part and equals stay equal. Each one's stride is the inverse
     of its distance from the present blend, so neither the units nor one wild expert set the pace.
     """
     experts = len(weights)
-    matrix, slope, stride, move = room[:experts], room[experts], room[experts + 1], room[experts + 2]
-    unfold(moments, matrix)
     level = 0.0
     for i in range(experts):
         total = 0.0
@@ -37,7 +45,7 @@ def descend(moments: Floats, weights: Floats, room: Floats) -> None:
     for i in range(experts):
         distance = stride[i] + 0.1 * nearness + 1e-6 * abs(level)
         if not distance > 1e-250:
-            return
+            return False
         stride[i] = 1 / distance
 
     # Find the threshold at which the moves sum to zero, dropping experts whose weight would go negative.
@@ -59,17 +67,21 @@ def descend(moments: Floats, weights: Floats, room: Floats) -> None:
     for i in range(experts):
         move[i] = max((threshold - slope[i]) * stride[i], -weights[i])
         gain -= move[i] * slope[i]
+    if not gain > 1e-12 * nearness:
+        return False
     for i in range(experts):
         if move[i] != 0:
             total = 0.0
             for j in range(experts):
                 total += matrix[i, j] * move[j]
             curvature += total * move[i]
-    if curvature > gain:
-        length = max(gain, 0.0) / curvature if curvature > 0 else 0.0
+    # A step of exactly the best length, gain / curvature, would zigzag, and blow rounding errors up into real ones.
+    while length * curvature > 0.43 * gain:
+        length /= 2
     total = 0.0
     for i in range(experts):
         weights[i] = max(weights[i] + length * move[i], 0.0)
         total += weights[i]
     for i in range(experts):
         weights[i] /= total
+    return True

@@ -115,14 +115,20 @@ def awake(answers: Floats, asleep: Flags, columns: Ints, largest: float = LARGES
 @kernel
 def _awake(answers: Floats, asleep: Flags, columns: Ints, largest: float, out: Floats) -> None:
     count, experts, width = out.shape
-    for k in range(count):
+    for i in range(experts):
+        column = max(columns[i], 0)
+        for d in range(width):
+            for k in range(count):
+                answer = answers[k, column, d]
+                sleeps = (columns[i] < 0) | asleep[k, column] | (not np.isfinite(answer))
+                out[k, i, d] = np.nan if sleeps else min(max(answer, -largest), largest)
+    for k in range(count if width > 1 else 0):
         for i in range(experts):
-            column = columns[i]
-            sleeps = column < 0 or asleep[k, column]
             for d in range(width):
-                sleeps = sleeps or not np.isfinite(answers[k, column, d])
-            for d in range(width):
-                out[k, i, d] = np.nan if sleeps else min(max(answers[k, column, d], -largest), largest)
+                if np.isnan(out[k, i, d]):
+                    for other in range(width):
+                        out[k, i, other] = np.nan
+                    break
 
 
 @kernel

@@ -89,6 +89,11 @@ class Invariants:
         blend = (served.weights[:, :, None] * np.nan_to_num(trial.answers)).sum(axis=1)
         np.testing.assert_allclose(served.prediction[~nobody], blend[~nobody], rtol=1e-12)
 
+    def test_the_quick_predictions_are_a_replays(self, settings, trial):
+        learner, plan = trial.learner(settings), trial.plan()
+        quick = learner.predictions(events_for(trial, learner), plan.steps, plan.rows)
+        np.testing.assert_allclose(quick, trial.replay(learner).prediction, rtol=1e-12)
+
     def test_replay_is_serving_and_learning_one_step_at_a_time(self, settings, trial):
         whole, stepwise = trial.learner(settings), trial.learner(settings)
         events, (steps, rows) = events_for(trial, whole), with_corrections(trial.plan())

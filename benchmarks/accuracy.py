@@ -1,0 +1,123 @@
+"""The rules against the best single expert and river's ensembles: `uv run python -m benchmarks.accuracy --data FOLDER`.
+
+Needs the `peers` dependency group. Without `--data` it runs only the simulated streams.
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+from river import base, ensemble, linear_model
+
+from benchmarks.trials import DELAYS, Trial, noisy, odds, print_row
+from reweigh.experts.learning.outcomes import Floats, Step
+
+RULES = ("mean", "whitepaper", "mlpol", "auto")
+
+
+class Column(base.Regressor, base.Classifier):
+    """An expert whose answers were recorded. river's `x` is the event's answers."""
+
+    def __init__(self, expert: int) -> None:
+        self.expert = expert
+
+    def learn_one(self, x: Any, y: Any) -> None:
+        """The answers are fixed."""
+
+    def predict_one(self, x: Any) -> float:
+        return x[self.expert]
+
+    def predict_proba_one(self, x: Any) -> dict[Any, float]:
+        answer = x[self.expert]
+        return dict(enumerate(answer)) if len(answer) > 1 else {False: 1 - answer[0], True: answer[0]}
+
+
+def filled(trial: Trial) -> Floats:
+    """river has no blanks, so it gets the row's mean."""
+    return np.where(np.isnan(trial.answers), np.nanmean(trial.answers, axis=1, keepdims=True), trial.answers)
+
+
+def happenings(trial: Trial) -> Iterator[tuple[bool, int]]:
+    plan = trial.plan()
+    return zip((plan.steps.step == Step.SERVED).tolist(), plan.rows.tolist(), strict=True)
+
+
+def river_ewa(trial: Trial) -> Floats:
+    """One EWARegressor per output. Its fixed rate suits losses near 1, so a regression is standardised for it."""
+    scale = trial.truth.std() if trial.task.kind == "regression" else 1.0
+    predictions = np.empty_like(trial.truth)
+    for d in range(trial.task.width):
+        answers, truth = (filled(trial)[:, :, d] / scale).tolist(), (trial.truth[:, d] / scale).tolist()
+        model = ensemble.EWARegressor([Column(i) for i in range(len(trial.names))])
+        for served, row in happenings(trial):
+            if served:
+                predictions[row, d] = scale * model.predict_one(answers[row]) / sum(model.weights)
+            else:
+                model.learn_one(answers[row], truth[row])
+    return predictions
+
+
+def river_stacking(trial: Trial) -> Floats:
+    answers, predictions = filled(trial).tolist(), np.empty_like(trial.truth)
+    classes = list(range(trial.task.width)) if trial.task.classes else [True]
+    truth = (trial.truth.argmax(axis=1) if trial.task.classes else trial.truth[:, 0] > 0).tolist()
+    top = linear_model.SoftmaxRegression() if trial.task.classes else linear_model.LogisticRegression()
+    model = ensemble.StackingClassifier([Column(i) for i in range(len(trial.names))], top, include_features=False)
+    for served, row in happenings(trial):
+        if served:
+            chances = model.predict_proba_one(answers[row])
+            predictions[row] = [chances.get(name, 1 / len(classes)) for name in classes]
+        else:
+            model.learn_one(answers[row], truth[row])
+    return predictions
+
+
+def simulated() -> dict[str, Trial]:
+    count, random = 12_000, np.random.default_rng(0)
+    time, segment = np.arange(count)[:, None], random.integers(0, 8, count)
+    drifting = noisy(np.exp(np.sin(time / 700 + 1.3 * np.arange(5))), count)
+    blank = random.random((count, 8)) < 0.6
+    blank[blank.all(axis=1), 3] = False
+    return {
+        "one dominant expert": noisy([0.2, 2, 2, 3, 3, 5], count),
+        "twelve equals": noisy([1] * 12, count),
+        "drift, no delay": drifting.but(delay=0.0),
+        "drift, delay of half a cycle": drifting.but(delay=2200.0),
+        "the best expert switches": noisy(np.where(time // 1500 % 4 == np.arange(4), 0.3, 2), count),
+        "heavy tails": noisy(np.linspace(1, 3, 6) / np.sqrt(random.chisquare(2.5, (count, 6))), count),
+        "60% blanks": noisy(np.linspace(0.5, 3, 8), count).with_answers(blank, np.nan),
+        "a best expert per segment": noisy(np.where(segment[:, None] % 4 == np.arange(4), 0.4, 2), count).but(
+            segment=segment + 1
+        ),
+        "2,000 segments that do not differ": noisy([0.5, 1, 2, 2], count).but(segment=random.integers(1, 2001, count)),
+        "rare positives": odds([0.3, 1, 1.5, 2, 3], 5 * count, delay=500, centre=-7),
+    }
+
+
+def table(trials: dict[str, Trial]) -> None:
+    """Print each loss over the best single expert's."""
+    print_row("stream", "best expert's loss", *RULES, "river EWA", "river stacking", header=True)
+    rows = []
+    for name, trial in trials.items():
+        best = trial.expert_losses().min()
+        peers = [river_ewa] if trial.task.kind == "regression" else [river_ewa, river_stacking]
+        errors = [trial.errors(rule=rule) for rule in RULES]
+        errors += [((peer(trial) - trial.truth) ** 2).sum(axis=1) for peer in peers]
+        rows.append([error.mean() / best for error in errors])
+        print_row(name, f"{best:.4g}", *rows[-1], *[""] * (2 - len(peers)))
+    print_row("geometric mean", "", *map(geometric_mean, zip(*rows, strict=False)), "")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="the folder of public evaluation streams")
+    if folder := parser.parse_args().data:
+        table({name: Trial.read(folder / f"{name}.csv.gz", delay) for name, delay in DELAYS.items()})
+    table(simulated())
+
+
+if __name__ == "__main__":
+    main()
