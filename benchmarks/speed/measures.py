@@ -106,10 +106,11 @@ def label_to_weights(job: Job, probes: int) -> list[float]:
     unlabelled: deque[int] = deque()
     known: set[tuple[float, ...]] = set()
     delays: list[float] = []
-    sent_at, next_probe = None, time.monotonic() + 3
+    heard, sent_at, next_probe = 0, None, time.monotonic() + 3
     with closing(job.traffic.stream(HEADLINE_RATE, unlabelled, lag=math.inf)) as predictions:
         for prediction in predictions:
             now = time.monotonic()
+            heard += bool(prediction)
             if prediction and (weights := tuple(prediction["weights"].values())) not in known:
                 known.add(weights)
                 if sent_at:
@@ -119,7 +120,9 @@ def label_to_weights(job: Job, probes: int) -> list[float]:
             if len(delays) == probes:
                 break
             if sent_at:
-                job.check(sent_at, patience=30)
+                job.check(sent_at, patience=60)
+            elif heard < HEADLINE_RATE:  # until every partition's weights are known
+                job.check(next_probe, patience=60)
             elif now > next_probe:
                 job.traffic.send_label(unlabelled.popleft())
                 sent_at = now
