@@ -4,6 +4,7 @@ import math
 
 from reweigh.experts.learning.best_blend import BestBlend, SegmentBlend
 from reweigh.experts.learning.fractional import Fractional, SegmentFractional
+from reweigh.experts.learning.mean import Mean
 from reweigh.experts.learning.mlpol import MLpol
 from reweigh.experts.learning.rule import TOP, Rule
 from reweigh.experts.task import Task
@@ -11,6 +12,7 @@ from reweigh.experts.task import Task
 
 def auto(task: Task, experts: int) -> Rule:
     members = {
+        "mean": Mean(experts),
         "mlpol": MLpol(experts),
         "steady": BestBlend(experts, math.inf),
         "recent": BestBlend(experts, 1, 4, 16),

@@ -19,6 +19,7 @@ class BestBlend(Member):
 
     def __init__(self, experts: int, *half_lives: float) -> None:
         self._decay = 0.5 ** (1 / np.array(half_lives))
+        self._strides = min(2 + experts // 12, 6)  # The solver's steps per label: more experts need more.
         self.state = {
             "moments": np.zeros((1, len(half_lives), triangle(experts))),
             "mass": np.zeros((1, len(half_lives))),
@@ -43,7 +44,7 @@ class BestBlend(Member):
     def _run(self, run: Run, used: Floats, said: Floats, rows: Ints) -> None:
         experts, width = run.answers.shape[1:]
         room = np.empty((2, triangle(experts))), np.empty(width), workspace(experts)
-        _run(run, used, said, rows, self._decay, *self.state.values(), *room)
+        _run(run, used, said, rows, self._strides, self._decay, *room, *self.state.values())
 
 
 class SegmentBlend(BestBlend):
@@ -71,14 +72,15 @@ def _run(
     used: Floats,
     said: Floats,
     rows: Ints,
+    strides: int,
     decay: Floats,
+    cells: Floats,
+    stand_in: Floats,
+    room: Floats,
     moments: Floats,
     mass: Floats,
     weights: Floats,
     labels: Floats,
-    cells: Floats,
-    stand_in: Floats,
-    room: Floats,
 ) -> None:
     products, pooled = cells[0], cells[1]
     for k in range(len(rows)):
@@ -114,4 +116,4 @@ def _run(
         if was_empty or labels[row] == 0:
             for i in range(weights.shape[1]):
                 weights[row, i] = 1 / weights.shape[1]
-        descend(pooled, weights[row], room, 2)
+        descend(pooled, weights[row], room, strides)

@@ -52,7 +52,9 @@ def _watch(
             # Labels that come in a daily or weekly file leave such gaps every time; two make a habit.
             habitual = spell[_SECONDS] < 1.5 * min(watch[_GAP], watch[_GAP_BEFORE])
             # While most events get a label of some kind, little is left to silence.
-            if overdue and not habitual and 2 * spell[_NEGATIVES] < spell[_EVENTS]:
+            if 2 * spell[_NEGATIVES] > spell[_EVENTS] > 0:
+                watch[_STALLED] = 0
+            elif overdue and not habitual:
                 watch[_STALLED] = 1
             if spell[_POSITIVES] >= _ENOUGH:
                 trickle = overdue and watch[_STALLED] > 0

@@ -60,7 +60,7 @@ class Fractional(Member):
 
     def run(self, run: Run, used: Floats, said: Floats) -> None:
         self.maturity = np.empty(len(said))
-        _run(run, used, said, self.maturity, *self.state.values(), _room(used.shape[1]))
+        _run(run, used, said, self.maturity, _room(used.shape[1]), *self.state.values())
 
     def publish(self) -> State:
         return {"weights": self.state["weights"] + FLOOR}
@@ -88,7 +88,7 @@ class SegmentFractional(Member):
     def run(self, run: Run, used: Floats, said: Floats) -> None:
         rows = np.where(run.slot <= self._limit, run.slot, 0)
         self.state = {name: with_room(array, rows) for name, array in self.state.items()}
-        _run_segments(run, used, said, rows, self._whole.maturity, *self.state.values(), _room(used.shape[1]))
+        _run_segments(run, used, said, rows, self._whole.maturity, _room(used.shape[1]), *self.state.values())
 
     def publish(self) -> State:
         return {"by_segment": rough(self.state["weights"], self.state["positives"] >= _SEGMENT_POSITIVES)}
@@ -184,11 +184,11 @@ def _run(
     used: Floats,
     said: Floats,
     maturity: Floats,
+    room: Room,
     cohorts: Floats,
     law: Floats,
     notes: Floats,
     weights: Floats,
-    room: Room,
 ) -> None:
     for k in range(len(said)):
         if run.serve[k]:
@@ -228,10 +228,10 @@ def _run_segments(
     said: Floats,
     rows: Ints,
     maturity: Floats,
+    room: Room,
     moments: Floats,
     weights: Floats,
     positives: Floats,
-    room: Room,
 ) -> None:
     for k in range(len(rows)):
         row, step = rows[k], run.step[k]

@@ -10,13 +10,12 @@ Each served event adds to or takes from four scores per expert, each a cumulativ
 An expert is odd from when one sounds until all have died down. What is usual for it stands still meanwhile.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from reweigh.experts.learning.compiled import kernel, routine
 from reweigh.experts.learning.member import Flags, Ints, Run
 from reweigh.experts.learning.outcomes import Floats, Step
+from reweigh.experts.learning.peers import Peers, compare, unrest_among
 from reweigh.experts.learning.stored import State, carry
 from reweigh.experts.task import Task
 
@@ -49,18 +48,11 @@ _REPEATS, _EXCESS, _ABOVE = range(12, 15)
 _ODD, _ODD_SINCE, _ALARMED, _BENCHED, _APPEALS, _POSITIVES, _LEAD, _BENCHINGS = range(15, 23)
 
 
-class Room(NamedTuple):
-    ordered: Floats
-    peers: Floats
-    """Shape (width, experts): the median of the others."""
-    distance: Floats
-
-
 class Guard:
     def __init__(self, task: Task, experts: int, patience: float) -> None:
         self._binary = task.kind == "binary"
         self._patience = patience
-        self._room = Room(np.empty(experts), np.empty((task.width, experts)), np.empty(experts))
+        self._peers = Peers(np.empty(experts), np.empty((task.width, experts)), np.empty(experts))
         self.state: State = {
             "file": np.zeros((_BENCHINGS + 1, experts)),
             "last answers": np.full((task.width, experts), np.nan),
@@ -85,7 +77,7 @@ class Guard:
 
     def watch(self, run: Run, benched: Flags) -> None:
         """Take a run whose answers include benched experts', and add this guard's verdict to `benched` in a replay."""
-        _watch(run, benched, self._binary, self._patience, *self.state.values(), self._room)
+        _watch(run, benched, self._binary, self._patience, self._peers, *self.state.values())
 
     def release(self, expert: int) -> None:
         """Accept how it behaves now as its normal."""
@@ -100,59 +92,9 @@ class Guard:
 
 
 @routine
-def _sort(values: Floats, count: int) -> None:
-    gap = count // 8 + 1
-    while True:
-        for i in range(gap, count):
-            value, j = values[i], i
-            while j >= gap and values[j - gap] > value:
-                values[j] = values[j - gap]
-                j -= gap
-            values[j] = value
-        if gap == 1:
-            return
-        gap = gap // 3 + 1
-
-
-@routine
-def _compare(answers: Floats, room: Room) -> int:
-    """Find each expert's peers' median and its distance from it. Return how many answered."""
-    experts, width = answers.shape
-    ordered, count = room.ordered, 0
-    for d in range(width):
-        count = 0
-        for i in range(experts):
-            if not np.isnan(answers[i, 0]):
-                ordered[count] = answers[i, d]
-                count += 1
-        if count < 3:
-            return count
-        _sort(ordered, count)
-        low, high = (count - 2) // 2, (count - 1) // 2
-        for i in range(experts):
-            answer = answers[i, d]
-            # Of two middle peers take the nearer, so that one broken peer cannot drag the median with it.
-            lower, upper = ordered[low + (answer <= ordered[low])], ordered[high + (answer <= ordered[high])]
-            median = lower if answer - lower <= upper - answer else upper
-            room.peers[d, i] = median
-            room.distance[i] = abs(answer - median) + (room.distance[i] if d else 0.0)
-    return count
-
-
-@routine
-def _unrest(usual: Floats, slack: float, room: Room) -> float:
-    """How many times its usual distance the middle expert is from its peers: when all disagree, no one is to blame."""
-    count = 0
-    for i in range(len(room.distance)):
-        if room.distance[i] >= 0:
-            room.ordered[count] = room.distance[i] / max(usual[i], slack, 1e-300)
-            count += 1
-    _sort(room.ordered, count)
-    return max(room.ordered[count // 2], 1.0)
-
-
-@routine
-def _observe(answers: Floats, slack: float, file: Floats, last_answers: Floats, last_peers: Floats, room: Room) -> None:
+def _observe(
+    answers: Floats, slack: float, file: Floats, last_answers: Floats, last_peers: Floats, peers: Peers
+) -> None:
     experts, width = answers.shape
     unrest = 0.0
     for i in range(experts):
@@ -160,36 +102,38 @@ def _observe(answers: Floats, slack: float, file: Floats, last_answers: Floats, 
             continue
         together, repeated, moved = 0.0, True, False
         for d in range(width):
-            own, theirs = answers[i, d] - last_answers[d, i], room.peers[d, i] - last_peers[d, i]
+            own, theirs = answers[i, d] - last_answers[d, i], peers.median[d, i] - last_peers[d, i]
             together += own * theirs
             repeated &= own == 0
             moved |= abs(theirs) > 0
-            last_answers[d, i], last_peers[d, i] = answers[i, d], room.peers[d, i]
+            last_answers[d, i], last_peers[d, i] = answers[i, d], peers.median[d, i]
         concord = (together > 0) - (together < 0)
         if file[_SEEN, i] < WARM_UP or not (repeated or file[_BENCHED, i]):
             file[_LONGEST, i] = max(file[_LONGEST, i], file[_REPEATS, i])
         file[_REPEATS, i] = file[_REPEATS, i] + moved if repeated else 0.0
-        file[_ABOVE, i] = answers[i, 0] - room.peers[0, i]
+        file[_ABOVE, i] = answers[i, 0] - peers.median[0, i]
         file[_EXCESS, i] += 0.03 * (file[_ABOVE, i] - file[_EXCESS, i])
 
         if file[_SEEN, i] >= WARM_UP:
             # A detector that seldom speaks is at no fault in keeping quiet.
             quiet = repeated and file[_VARIETY, i] < _LIVELY and file[_ABOVE, i] <= 0
             reach, gap = max(file[_REACH, i], slack), max(file[_GAP, i], slack)
-            distance = room.distance[i] if reach > 0 and not quiet else 0.0
+            distance = peers.distance[i] if reach > 0 and not quiet else 0.0
             if distance > min(2 * reach, 4 * gap):
-                unrest = unrest or _unrest(file[_GAP], slack, room)
+                unrest = unrest or unrest_among(file[_GAP], slack, peers)
                 distance /= unrest
-            _weigh_evidence(file, i, distance / reach, distance > 4 * gap, moved, concord)
+            # Any model is now and then sure and wrong, so no probability counts as further than this.
+            ratio = min(distance / reach, 7.0) if slack else distance / reach
+            _weigh_evidence(file, i, ratio, distance > 4 * gap, moved, concord)
         if not file[_ODD, i]:
-            _learn_usual(file, i, room.distance[i], moved, concord, repeated)
+            _learn_usual(file, i, peers.distance[i], moved, concord, repeated)
 
 
 @routine
 def _weigh_evidence(file: Floats, i: int, ratio: float, adrift: bool, moved: bool, concord: int) -> None:
     """`ratio` is the distance in reaches. An expert that keeps turning odd and recovering needs more evidence."""
     tolerance = 1 + file[_EPISODES, i]
-    evidence = (min(np.log2(ratio) ** 2, _FAR_EVIDENCE / 3 + 1) if ratio > 2 else 0.0) - 0.5
+    evidence = (min(np.log2(ratio) ** 3 / 2, _FAR_EVIDENCE / 2 + 1) if ratio > 2 else 0.0) - 0.5
     file[_FAR, i] = min(max(file[_FAR, i] + evidence / (_FAR_EVIDENCE * tolerance), 0.0), _CEILING)
     file[_ADRIFT, i] = min(max(file[_ADRIFT, i] + (adrift - 0.6) / (_ADRIFT_EVIDENCE * tolerance), 0.0), _CEILING)
     if moved:
@@ -214,7 +158,7 @@ def _learn_usual(file: Floats, i: int, distance: float, moved: bool, concord: in
 
 
 @routine
-def _judge(file: Floats, now: float, binary: bool, patience: float, answered: int, room: Room) -> None:
+def _judge(file: Floats, now: float, binary: bool, patience: float, answered: int, peers: Peers) -> None:
     odd = 0
     for i in range(file.shape[1]):
         loudest = _loudest(file, i)
@@ -227,11 +171,11 @@ def _judge(file: Floats, now: float, binary: bool, patience: float, answered: in
             file[_EPISODES, i] = min(2 * file[_EPISODES, i] + 1, 15.0)
             for row in range(_ODD, _BENCHINGS):
                 file[row, i] = 0.0
-        odd += file[_ODD, i] > 0 and not np.isnan(room.distance[i])
+        odd += file[_ODD, i] > 0 and not np.isnan(peers.distance[i])
     if odd == 0:
         return
     for i in range(file.shape[1]):
-        if not file[_ODD, i] or np.isnan(room.distance[i]):
+        if not file[_ODD, i] or np.isnan(peers.distance[i]):
             continue
         if 2 * odd >= answered:  # When most look odd, it is the world that changed.
             if not file[_BENCHED, i]:
@@ -255,13 +199,13 @@ def _forget(file: Floats, expert: int) -> None:
 
 
 @routine
-def _hear_appeals(answers: Floats, label: Floats, benched: Flags, binary: bool, file: Floats, room: Room) -> None:
+def _hear_appeals(answers: Floats, label: Floats, benched: Flags, binary: bool, file: Floats, peers: Peers) -> None:
     """Let an expert back if labels from its time on the bench show that it beat its peers' median."""
     for i in range(len(answers)):
-        if not (benched[i] and file[_BENCHED, i]) or np.isnan(answers[i, 0]) or _compare(answers, room) < 3:
+        if not (benched[i] and file[_BENCHED, i]) or np.isnan(answers[i, 0]) or compare(answers, peers) < 3:
             continue
         for d in range(len(label)):
-            file[_LEAD, i] += (room.peers[d, i] - label[d]) ** 2 - (answers[i, d] - label[d]) ** 2
+            file[_LEAD, i] += (peers.median[d, i] - label[d]) ** 2 - (answers[i, d] - label[d]) ** 2
         file[_APPEALS, i] += 1
         file[_POSITIVES, i] += label[0]
         # Without both classes, an expert stuck at 0 or 1 would win.
@@ -278,18 +222,18 @@ def _watch(
     benched: Flags,
     binary: bool,
     patience: float,
+    peers: Peers,
     file: Floats,
     last_answers: Floats,
     last_peers: Floats,
-    room: Room,
 ) -> None:
     for k in range(len(benched)):
         for i in range(benched.shape[1]):
             benched[k, i] = benched[run.origin[k], i] or (run.serve[k] and file[_BENCHED, i] > 0)
         if run.step[k] == Step.SERVED:
-            answered = _compare(run.answers[k], room)
+            answered = compare(run.answers[k], peers)
             if answered >= 3:
-                _observe(run.answers[k], _SLACK if binary else 0.0, file, last_answers, last_peers, room)
-                _judge(file, run.at[k], binary, patience, answered, room)
+                _observe(run.answers[k], _SLACK if binary else 0.0, file, last_answers, last_peers, peers)
+                _judge(file, run.at[k], binary, patience, answered, peers)
         elif run.teach[k] and run.weight[k] > 0:
-            _hear_appeals(run.answers[k], run.label[k], benched[k], binary, file, room)
+            _hear_appeals(run.answers[k], run.label[k], benched[k], binary, file, peers)

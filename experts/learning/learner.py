@@ -154,7 +154,7 @@ class Learner:
         return served
 
     def predictions(self, events: Events, steps: Steps, rows: Ints) -> Floats:
-        """What this config's rule would predict in a `replay` from no state, at less cost. This learner is unchanged."""
+        """What a `replay` from no state would predict, at less cost. This learner is unchanged."""
         count, experts, width = events.answers.shape
         predictions = np.full((count, width), np.nan)
         for chunk in self._afresh()._walk(events, steps, rows, np.zeros((count, experts), np.bool_), self._chunk):

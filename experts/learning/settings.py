@@ -21,9 +21,9 @@ class LearnerSettings(Section):
     """Bench an expert that suddenly disagrees with the rest, before any label shows it. By default only in `auto`."""
     patience: Duration = "1h"  # type: ignore[assignment]
     """In a binary task, how long an expert may be more alarmed than its peers before the guard benches it."""
-    earcp: EarcpSettings = EarcpSettings()
-    whitepaper: WhitepaperSettings = WhitepaperSettings()
-    hedge: HedgeSettings = HedgeSettings()
+    earcp: EarcpSettings = EarcpSettings.model_validate({})
+    whitepaper: WhitepaperSettings = WhitepaperSettings.model_validate({})
+    hedge: HedgeSettings = HedgeSettings.model_validate({})
 
     @model_validator(mode="after")
     def _use_every_table(self) -> Self:

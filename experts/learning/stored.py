@@ -42,7 +42,8 @@ def unseal(kind: str, data: bytes, schema: type[Body]) -> Body:
 def carry(old: NDArray[Any], new: NDArray[Any], source: NDArray[np.int64], axes: int = 1) -> NDArray[Any]:
     """Copy `old` into `new`, whose last `axes` axes run over experts. `source` is each one's old place, or -1."""
     kept = np.flatnonzero(source >= 0)
-    new[(..., *np.ix_(*[kept] * axes))] = old[(..., *np.ix_(*[source[kept]] * axes))]
+    to, of = (np.ix_(*[columns] * axes) for columns in (kept, source[kept]))
+    new[..., *to] = old[..., *of]  # type: ignore[index, arg-type]
     return new
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from reweigh.experts.learning.compiled import kernel
 from reweigh.experts.learning.history import EXACT_LABELS
-from reweigh.experts.learning.member import Run
+from reweigh.experts.learning.member import Ints, Run
 from reweigh.experts.learning.outcomes import Floats, Step
 from reweigh.experts.learning.stored import State
 
@@ -26,7 +26,7 @@ class Temper:
 
 
 @kernel
-def _apply(run: Run, peak: Floats, count: Floats, factors: Floats) -> None:
+def _apply(run: Run, peak: Floats, count: Ints, factors: Floats) -> None:
     steps, experts, width = run.answers.shape
     for k in range(steps):
         if not run.teach[k] and run.step[k] != Step.LABELLED:
@@ -44,7 +44,7 @@ def _apply(run: Run, peak: Floats, count: Floats, factors: Floats) -> None:
             peak[0] = min(worst, 1e4 * best, 1e4 * spread if spread > 1e-28 * worst else worst)
         bar = _HEADROOM * peak[0]
         factor = (bar / worst) ** 2 if worst > bar else 1.0
-        if run.step[k] == Step.LABELLED:
+        if run.weight[k] >= 0:
             peak[0] = max(peak[0] * (_FADE if worst > 0 else 1.0), min(worst, bar))
             factors[count[0] % EXACT_LABELS] = factor
             count[0] += 1

@@ -108,7 +108,7 @@ def require_task(stored: Task, task: Task) -> None:
 def awake(answers: Floats, asleep: Flags, columns: Ints, largest: float = LARGEST) -> Floats:
     """Return these columns of the answers, with NaN for sleepers and for column -1."""
     chosen = np.empty((len(answers), len(columns), answers.shape[2]))
-    _awake(np.require(answers, np.float64, "CAW"), asleep, columns, largest, chosen)
+    _awake(np.require(answers, np.float64, ["C", "A", "W"]), asleep, columns, largest, chosen)
     return chosen
 
 

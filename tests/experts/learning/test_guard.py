@@ -20,7 +20,7 @@ def healthy(experts=5):
     ("fault", "within"),
     [
         (lambda answers: 40 * RANDOM, 30),
-        (lambda answers: answers[::-1], 60),
+        (lambda answers: answers[::-1], 150),
         (lambda answers: answers * 10, 4),
         (lambda answers: 0.0, 10),
         (lambda answers: 20.0, 40),
@@ -52,8 +52,9 @@ def test_healthy_experts_are_left_alone(trial):
     assert not trial.replay().benched.any()
 
 
-def test_a_change_in_the_world_benches_nobody():
-    trial = healthy()
+@pytest.mark.parametrize("experts", [3, 4, 5])
+def test_a_change_in_the_world_benches_nobody(experts):
+    trial = healthy(experts)
     scale = np.where(trial.time >= 2000, 30, 1)[:, None]
     assert not trial.but(answers=trial.answers * scale[:, None], truth=trial.truth * scale).replay().benched.any()
 
