@@ -65,8 +65,7 @@ def kill_a_broker(trial):
 def freeze_the_coordinator(trial):
     """Its connections stay open and say nothing. Returns the seconds for which predictions stalled."""
     _await_replicas(trial)
-    name = trial.ensemble.name
-    port = trial.ensemble.kafka.admin.describe_consumer_groups([name])[name].result().coordinator.port
+    port = trial.ensemble.group().coordinator.port
     node = next(node for node in trial.nodes if node.port == port)
     node.process.send_signal(signal.SIGSTOP)
     try:
@@ -86,13 +85,6 @@ def block_an_expert(trial):
     trial.ensemble.until(lambda: not order.exists(), "an expert to block")
 
 
-def refuse_the_weights(trial):
-    kafka, topic = trial.ensemble.kafka, trial.ensemble.topic("weights")
-    kafka.alter(topic, max_message_bytes=100)
-    time.sleep(trial.random.uniform(1, 4))
-    kafka.alter(topic, max_message_bytes=None)
-
-
 def _await_replicas(trial):
     """A second broker fault while copies are still behind would be an outage, which is another test."""
 
@@ -104,7 +96,7 @@ def _await_replicas(trial):
 
 
 WORKER_FAULTS = (kill, lose_a_disk, terminate, pause, join, leave)
-CLUSTER_FAULTS = (kill_a_broker, freeze_the_coordinator, add_a_partition, block_an_expert, refuse_the_weights)
+CLUSTER_FAULTS = (kill_a_broker, freeze_the_coordinator, add_a_partition, block_an_expert)
 
 
 def inflict(trial, fault):

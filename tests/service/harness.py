@@ -9,6 +9,7 @@ import sys
 import time
 import urllib.request
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import tomli_w
@@ -380,15 +381,25 @@ class Ensemble:
         for future in self.kafka.admin.delete_records([TopicPartition(self.topic(role), 0, offset)]).values():
             future.result()
 
+    def group(self):
+        def described():
+            with suppress(KafkaException):  # its coordinator may be starting or moving
+                return self.kafka.admin.describe_consumer_groups([self.name], request_timeout=3)[self.name].result()
+
+        return until(described, "the group's coordinator")
+
+    def shared_by(self, workers):
+        """Wait until the group has so many members, and each has partitions."""
+        self.until(lambda: [*map(bool, self.members().values())] == [True] * workers, f"a group of {workers}")
+
     def members(self):
         """The group's members, each with the role and number of the partitions that it owns."""
-        group = self.kafka.admin.describe_consumer_groups([self.name])[self.name].result()
         return {
             member.member_id: {
                 (place.topic.removeprefix(self.topic("")), place.partition)
                 for place in member.assignment.topic_partitions
             }
-            for member in group.members
+            for member in self.group().members
         }
 
     def refused(self, *args):

@@ -1,6 +1,7 @@
 """What operators tell the learner is obeyed in order, and outlives the worker and its disk."""
 
 import json
+import re
 
 import pytest
 
@@ -50,6 +51,7 @@ def test_controls(new_ensemble):
     ensemble.send("events", [{"id": "first", **EVENT}])
     worker = ensemble.start()
     assert ensemble.until(lambda: ensemble.known("first"), "a prediction")["weights"] == pinned["weights"]
+    assert int(re.search(r"learner, from offset (\d+)", worker.log())[1]) > 0  # it did not read all of outcomes again
 
     ensemble.ask("control", "release", "c")
     ensemble.ask("control", "thaw")

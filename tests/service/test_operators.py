@@ -147,9 +147,8 @@ def test_weights_that_could_not_be_written_are_written_on_an_idle_stream(new_ens
     send_pairs(ensemble, range(100))
     expect(ensemble, range(100))
 
-    quiet = worker.log()
     ensemble.kafka.alter(ensemble.topic("weights"), max_message_bytes=100)
-    ensemble.until(lambda: worker.log() != quiet, "the failure to be logged")
+    ensemble.until(lambda: "Could not write the weights" in worker.log(), "the failure to be logged")
     send_pairs(ensemble, range(100, 200))
     ensemble.predictions(200)
     ensemble.until(lambda: ensemble.lag("labels") == 0, "the labels to be read")
@@ -162,7 +161,7 @@ def test_weights_that_could_not_be_written_are_written_on_an_idle_stream(new_ens
 def test_an_old_learner_that_wakes_on_an_idle_stream_leaves_no_stale_weights(new_ensemble):
     ensemble = new_ensemble()
     workers = [ensemble.launch(state=state) for state in ("one", "two")]
-    ensemble.until(lambda: sum(map(bool, ensemble.members().values())) == 2, "both workers to have partitions")
+    ensemble.shared_by(2)
     send_pairs(ensemble, range(100))
     expect(ensemble, range(100))
     old = ensemble.until(lambda: [w for w in workers if w.metric("reweigh_is_learner")], "a learner")[0]
@@ -171,7 +170,7 @@ def test_an_old_learner_that_wakes_on_an_idle_stream_leaves_no_stale_weights(new
     newest = ensemble.status(learned=200)
 
     old.wake()
-    ensemble.until(lambda: sum(map(bool, ensemble.members().values())) == 2, "the old learner to join again")
+    ensemble.shared_by(2)
     woke_at = time.time()
     ensemble.until(lambda: all(w.metric("reweigh_status_timestamp_seconds") > woke_at for w in workers), "new weights")
     assert [worker.metric("reweigh_learned_events") for worker in workers] == [200, 200]
@@ -183,7 +182,7 @@ def test_workers_share_the_ledger_and_the_events_evenly(new_ensemble):
     ensemble.create(events=6, labels=5)
     for state in ("one", "two"):
         ensemble.launch(state=state)
-    ensemble.until(lambda: sum(map(bool, ensemble.members().values())) == 2, "both workers to have partitions")
+    ensemble.shared_by(2)
     shares = [Counter(role for role, _ in owned) for owned in ensemble.members().values()]
     assert [(share["routed"], share["events"]) for share in shares] == [(2, 3), (2, 3)]
 
@@ -191,7 +190,8 @@ def test_workers_share_the_ledger_and_the_events_evenly(new_ensemble):
 def test_an_outage_is_waited_out_quietly_and_sigterm_during_one_is_prompt(tmp_path):
     with Broker(tmp_path / "kafka") as node, Ensemble(Kafka(node.address), tmp_path) as ensemble:
         staying, leaving = (ensemble.launch(state=state) for state in ("one", "two"))
-        ensemble.until(lambda: sum(map(bool, ensemble.members().values())) == 2, "both workers to have partitions")
+        staying.ready()
+        leaving.ready()
         send_pairs(ensemble, range(1000))
         logged = len(staying.log())
         node.kill()

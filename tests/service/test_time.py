@@ -78,5 +78,5 @@ def test_expiry_waits_for_the_labels_then_goes_on_when_idle_and_after_a_restore(
         return disk_bytes(second.state_dir)
 
     ensemble.until(lambda: on_disk() < full / 4, lambda: f"the store to shrink from {full} bytes; it has {on_disk()}")
-    for role in ("routed", "pending"):
+    for role in ("routed", "pending", "outcomes"):
         ensemble.until(lambda role=role: ensemble.spans(role)[0][0] > 0, f"the start of {role} to be deleted")

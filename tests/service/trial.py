@@ -95,14 +95,9 @@ class Trial:
 
     def assemble(self):
         """Wait until the running workers, and no others, share the partitions."""
-
-        def shared():
-            members = self.ensemble.members()
-            return len(members) == len(self.workers) and all(members.values())
-
         for worker in self.workers.values():
             worker.ready()
-        self.ensemble.until(shared, "the group to settle")
+        self.ensemble.shared_by(len(self.workers))
 
     def recover(self):
         """Wait for the predictions of events that are yet to be sent, on every partition. Returns the seconds."""

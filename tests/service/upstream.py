@@ -11,7 +11,7 @@ from tests.service.harness import NIMBLE, PATIENCE
 
 SERIALS = 1 << 24
 """An event's id travels as the answer of a shadow expert, `id / SERIALS`, since outcomes hold answers but no ids."""
-EVENTS_PER_ROUND = 40
+EVENTS_PER_ROUND = 60
 ROUND_SECONDS = 0.1
 
 
@@ -75,6 +75,7 @@ class Upstream(threading.Thread):
                     self._producer = self.ensemble.kafka.producer(
                         transactional_id=f"upstream-{self.ensemble.name}",
                         request_timeout_ms=5000,
+                        retry_backoff_ms=10,
                         **NIMBLE,
                     )
                     self._producer.init_transactions(30)

@@ -55,7 +55,7 @@ def check_each_label_learned_once(truth, predictions, outcomes):
         steps, receipts = to_columns([outcome])
         for step, label, row in zip(steps.step.tolist(), steps.label[:, 0].tolist(), receipts.rows, strict=True):
             receipt = read_receipt(receipts.layout, row.tobytes())
-            id_ = round(receipt["experts"]["serial"] * SERIALS)
+            id_ = round(receipt["experts"]["serial"][0] * SERIALS)
             assert receipt["version"] == predictions[id_]["version"], f"{id_} taught from answers that were not served"
             served[id_] += step == Step.SERVED
             counting[id_][label] += (step in (Step.LABELLED, Step.SILENT)) - (step == Step.UNDONE)
