@@ -5,6 +5,7 @@ agents' topics record by record: each stage polls them itself, and `deliver` han
 """
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -115,11 +116,17 @@ class Producer(stock.Producer):
     async def send(self, *arguments: Any, **options: Any) -> Any:
         """Faust would crash on an outage. The learner writes its table again anyway, until it sees the write."""
         try:
-            return await super().send(*arguments, **options)
+            ack = await super().send(*arguments, **options)
         except faust.exceptions.ProducerSendError as error:
-            failed = asyncio.get_running_loop().create_future()
-            failed.set_exception(error)
-            return failed
+            ack = asyncio.get_running_loop().create_future()
+            ack.set_exception(error)
+        ack.add_done_callback(_log_failed_write)
+        return ack
+
+
+def _log_failed_write(ack: asyncio.Future[Any]) -> None:
+    if not ack.cancelled() and (error := ack.exception()):
+        logging.getLogger("reweigh").warning("Could not write the weights, and will try again: %s", f"{error!r}"[:300])
 
 
 class Transport(stock.Transport):
