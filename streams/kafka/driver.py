@@ -8,11 +8,14 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import faust
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, for_code
+from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.group import HeartbeatRequest
 from aiokafka.structs import OffsetAndMetadata
 from faust.assignor.client_assignment import ClientAssignment
@@ -196,7 +199,7 @@ class Group:
             return False
 
     async def committed(self, places: Iterable[TopicPartition]) -> dict[TopicPartition, OffsetAndMetadata]:
-        return await self._ask(lambda consumer: consumer._coordinator.fetch_committed_offsets(list(places)))
+        return await self._ask(lambda consumer: fetch_committed(consumer._coordinator, places))
 
     async def commit(self, offsets: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
         await self._ask(lambda consumer: consumer.commit(offsets))
@@ -220,6 +223,23 @@ class Group:
         if self._thread._consumer is None or self._thread._consumer._coordinator is None:
             raise KafkaError("the worker has not joined the group yet")
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(ask(), self._thread.thread_loop))
+
+
+async def fetch_committed(group: Any, places: Iterable[TopicPartition]) -> dict[TopicPartition, OffsetAndMetadata]:
+    """aiokafka ignores the error code of the whole response, so to it a coordinator that has moved, or is loading, has
+    no offsets. Intake would then read its topics from the start, and predict forgotten events again."""
+    await group.ensure_coordinator_known()
+    wanted = [(topic, [place.partition for place in same]) for topic, same in groupby(sorted(places), itemgetter(0))]
+    response = await group._send_req(OffsetFetchRequest(group.group_id, wanted))
+    rows = [(topic, *row) for topic, partitions in response.topics for row in partitions]
+    for code in (response.error_code, *(row[-1] for row in rows)):
+        if code:
+            raise for_code(code)()
+    return {
+        TopicPartition(topic, number): OffsetAndMetadata(offset, note)
+        for topic, number, offset, note, _ in rows
+        if offset >= 0
+    }
 
 
 async def _heartbeat(consumer: Any) -> bool:
