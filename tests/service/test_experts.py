@@ -50,6 +50,7 @@ def test_a_topic_experts_answer_counts_if_it_was_sent_by_the_deadline(new_ensemb
     assert len(ensemble.predictions()) == 2002
 
 
+@pytest.mark.slow
 def test_an_expert_that_blocks_sleeps_and_stalls_nothing(new_ensemble):
     ensemble = new_ensemble(experts={"a": {"field": "a"}, "slow": {"python": "slow.py:score", "timeout": "1s"}})
     (ensemble.folder / "slow.py").write_text(BLOCKING)

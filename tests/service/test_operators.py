@@ -98,6 +98,7 @@ def test_a_worker_stops_if_what_it_needs_of_an_internal_topic_is_gone(new_ensemb
     assert len(ensemble.predictions()) == 100
 
 
+@pytest.mark.slow
 def test_an_old_state_folder_meets_recreated_topics(new_ensemble):
     ensemble = new_ensemble()
     worker = ensemble.start()
@@ -118,6 +119,7 @@ def test_an_old_state_folder_meets_recreated_topics(new_ensemble):
     expect(ensemble, [*range(100), *range(1000, 1200)])
 
 
+@pytest.mark.slow
 def test_topics_that_allow_only_100_kb_a_message_and_long_ids(new_ensemble):
     ensemble = new_ensemble()
     for role in ALL[2:]:
@@ -141,6 +143,7 @@ def test_topics_that_allow_only_100_kb_a_message_and_long_ids(new_ensemble):
     expect(ensemble, [*ids, "one more"])
 
 
+@pytest.mark.slow
 def test_weights_that_could_not_be_written_are_written_on_an_idle_stream(new_ensemble):
     ensemble = new_ensemble()
     worker = ensemble.start()
@@ -187,6 +190,7 @@ def test_workers_share_the_ledger_and_the_events_evenly(new_ensemble):
     assert [(share["routed"], share["events"]) for share in shares] == [(2, 3), (2, 3)]
 
 
+@pytest.mark.slow
 def test_an_outage_is_waited_out_quietly_and_sigterm_during_one_is_prompt(tmp_path):
     with Broker(tmp_path / "kafka") as node, Ensemble(Kafka(node.address), tmp_path) as ensemble:
         staying, leaving = (ensemble.launch(state=state) for state in ("one", "two"))

@@ -75,6 +75,7 @@ def test_regression_with_renamed_fields_and_a_users_own_experts_py(new_ensemble)
     assert abs(predictions["n"]["prediction"] - 1000) + abs(predictions["s"]["prediction"] - 1000) < 400
 
 
+@pytest.mark.slow
 def test_four_models_on_real_card_transactions(new_ensemble, data):
     with gzip.open(data / "ulb_fraud.csv.gz", "rt") as file:
         header, lines = file.readline(), file.readlines()
