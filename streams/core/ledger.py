@@ -58,7 +58,8 @@ class Origin(Struct, array_like=True, gc=False):
 class Batch:
     """What must be committed together."""
 
-    predicted: Sequence[EventRow] = ()
+    keys: Sequence[bytes] = ()
+    stamps: Sequence[float] = ()
     predictions: Sequence[bytes] = ()
     rejects: list[tuple[Reason, str, Origin]] = field(default_factory=list)
     outcomes: list[bytes] = field(default_factory=list)
@@ -105,10 +106,11 @@ class Ledger:
         batch = Batch()
         events, labels, answers = self._unpack(parcels, batch)
         events = self._gatherer.gather(events, answers, self._predicted, batch.changes)
+        cases = self._cases.take([row.key for row in events] + [row.key for _, rows in labels for row in rows])
         if events:
-            self._predict(events, weights, batch)
+            self._predict(events, cases, weights, batch)
         for source, rows in labels:
-            self._join(source, rows, batch)
+            self._join(source, rows, cases, batch)
         self._expire(batch)
         self.bookmark.tally.rejects += len(batch.rejects)
         self._report(batch)
@@ -151,34 +153,34 @@ class Ledger:
                     for row in rows:
                         origin = Origin(source.topic, source.partition, row.offset, row.original)
                         batch.rejects.append((row.reason, row.detail, origin))
-        # One lookup for the whole batch is much cheaper than one for each section.
-        self._cases.take([row.key for row in events] + [row.key for _, rows in labels for row in rows])
         return events, labels, answers
 
     def _predicted(self, answers: list[AnswerRow]) -> list[bool]:
         cases = self._cases.take(answer.key for answer in answers)
         return [self._life.event_near(cases[answer.key], answer.stamp) is not None for answer in answers]
 
-    def _predict(self, rows: list[EventRow], weights: Weights, batch: Batch) -> None:
+    def _predict(self, rows: list[EventRow], cases: dict[bytes, Case], weights: Weights, batch: Batch) -> None:
         experts, width = self._columns.experts, self._task.width
         numbers = np.frombuffer(bytearray().join([row.numbers for row in rows]), "<f8").reshape(len(rows), -1)
         answers = np.ascontiguousarray(numbers[:, : len(experts) * width]).reshape(len(rows), len(experts), width)
         context = np.ascontiguousarray(numbers[:, len(experts) * width :])
         served = weights.serve(Events(answers, np.array([row.segment for row in rows], np.uint64), context))
 
-        cases, begin, expire_at = self._cases.take([row.key for row in rows]), self._life.event, self._expiries.add
+        begin, expire_at = self._life.event, self._expiries.add
         new = []
         for position, (row, receipt) in enumerate(zip(rows, self._to_stored(served.receipts), strict=True)):
             if begin(cases[row.key], row.stamp, receipt):
                 expire_at(row.stamp, row.key)
                 new.append(position)
         pick = slice(None) if len(new) == len(rows) else new
-        batch.predicted = rows if len(new) == len(rows) else [rows[position] for position in new]
+        if len(new) < len(rows):
+            rows = [rows[position] for position in new]
         blend = (answers[pick], served.prediction[pick], served.weights[pick])
-        batch.predictions = render(self._task, experts, batch.predicted, *blend, weights.version)
+        batch.predictions = render(self._task, experts, rows, *blend, weights.version)
+        batch.keys, batch.stamps = [row.key for row in rows], [row.stamp for row in rows]
 
-    def _join(self, source: Source, rows: list[LabelRow], batch: Batch) -> None:
-        cases, hear = self._cases.take(()), self._life.label
+    def _join(self, source: Source, rows: list[LabelRow], cases: dict[bytes, Case], batch: Batch) -> None:
+        hear = self._life.label
         for row in rows:
             case = cases[row.key]
             if not hear(case, row.label):

@@ -6,7 +6,10 @@ Delivery is at least once: offsets are committed only after the acks, and the le
 import math
 import secrets
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from aiokafka import TopicPartition
 from aiokafka.structs import OffsetAndMetadata
@@ -24,6 +27,10 @@ COMMIT_EVERY_S = 1.0
 ROUND_S = 1.0
 """Rounds are sized to take about this long at most, however slow the experts."""
 FIRST_ROUND, LARGEST_ROUND = 256, 65_536
+SLICE_RECORDS = 1000
+"""A round is decoded and packed this many records at a time, which stay in the processor's cache."""
+ROUTED_BATCH_BYTES = 128 << 10
+"""The ledger fetches whole batches, so these bound how many rows it holds at once."""
 READING_TAG = "reweigh/1/"
 
 
@@ -86,18 +93,17 @@ class Intake(Stage):
     async def handle(self, spans: list[Span]) -> None:
         if self._writer is None:
             return
-        began = time.monotonic()
-        sorter = Sorter(self.config, self._ledgers, self._panel.accept)
+        began, count = time.monotonic(), sum(len(span.records) for span in spans)
+        records: dict[TopicPartition, list[Record]] = defaultdict(list)
+        sorter, sorted_ = self._new_sorter(), 0
         for span in spans:
-            self._read(span, sorter)
-        if sorter.events:
-            sorter.answered(await self._panel.ask(sorter.events))
-        routed, limit = self.config.topic("routed"), self.shared.upkeep.topics.record_bytes["routed"]
-        records: dict[TopicPartition, list[Record]] = {
-            TopicPartition(routed, number): [(None, value, []) for value in pack(parcel, limit)]
-            for number, parcel in sorter.parcels(self._watermarks()).items()
-        }
-        self._size_next_round(sum(len(span.records) for span in spans), time.monotonic() - began)
+            for source, slice_, earliest in self._slices(span):
+                sorter.read(source, slice_, earliest)
+                if (sorted_ := sorted_ + len(slice_)) >= SLICE_RECORDS:
+                    await self._pack(sorter, [], records)
+                    sorter, sorted_ = self._new_sorter(), 0
+        await self._pack(sorter, self._watermarks(), records)
+        self._size_next_round(count, time.monotonic() - began)
         try:
             await self._writer.send(records)
         except TROUBLE as error:
@@ -116,7 +122,20 @@ class Intake(Stage):
         super().forget(place)
         self._inputs.pop(place, None)
 
-    def _read(self, span: Span, sorter: Sorter) -> None:
+    def _new_sorter(self) -> Sorter:
+        return Sorter(self.config, self._ledgers, self._panel.accept)
+
+    async def _pack(
+        self, sorter: Sorter, watermarks: list[Watermark], records: dict[TopicPartition, list[Record]]
+    ) -> None:
+        if sorter.events:
+            sorter.answered(await self._panel.ask(sorter.events))
+        routed, limit = self.config.topic("routed"), self.shared.upkeep.topics.record_bytes["routed"]
+        for number, parcel in sorter.parcels(watermarks).items():
+            records[TopicPartition(routed, number)] += [(None, value, []) for value in pack(parcel, limit)]
+
+    def _slices(self, span: Span) -> Iterator[tuple[Source, list[Any], float]]:
+        """Yield a span's records with their earliest stamp, and note how far that has read the partition."""
         if span.out_of_range:
             self.forget(span.partition)
             return
@@ -125,8 +144,9 @@ class Intake(Stage):
             input_.progress.interrupted(self.reader.failed_at)
         if span.records:
             earliest = min([record.timestamp for record in span.records]) / 1000
-            sorter.read(input_.source, span.records, earliest)
             input_.progress.read(earliest, span.asked_at)
+            for start in range(0, len(span.records), SLICE_RECORDS):
+                yield input_.source, span.records[start : start + SLICE_RECORDS], earliest
         if span.end >= span.highwater:
             input_.progress.at_end(span.asked_at)
 
@@ -149,7 +169,7 @@ class Intake(Stage):
 
     async def _new_writer(self) -> Writer:
         await self.shared.upkeep.refresh()
-        writer = Writer(self.config, self.shared.upkeep.topics.record_bytes["routed"])
+        writer = Writer(self.config, min(ROUTED_BATCH_BYTES, self.shared.upkeep.topics.record_bytes["routed"]))
         try:
             await writer.start([self.config.topic("routed")])
         except BaseException:

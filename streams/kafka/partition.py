@@ -87,6 +87,7 @@ class LedgerPartition:
             return
         identity, offset = self._store.position.identity, self._store.position.offset
         batch = self.ledger.apply(parcels, self._shared.following.weights, span.end, offset)
+        del parcels  # cheap to free now, while they are in the cache
         async with asyncio.timeout(PATIENCE_S):
             ends = await self._writer.commit(self._records(batch, identity))
         self._store.write(batch.changes, Position(identity, ends[self._pending]))
@@ -105,16 +106,12 @@ class LedgerPartition:
     def _records(self, batch: Batch, identity: bytes) -> dict[TopicPartition, list[Record]]:
         topic, counts, limits = self._shared.config.topic, self._topics.partitions, self._topics.record_bytes
         records: dict[TopicPartition, list[Record]] = defaultdict(list)
-        predictions: list[Record] = [
-            (row.key, value, []) for row, value in zip(batch.predicted, batch.predictions, strict=True)
-        ]
+        predictions: list[Record] = [(key, value, []) for key, value in zip(batch.keys, batch.predictions, strict=True)]
         if counts["predictions"] == counts["routed"]:  # routing made the same choice already
             records[TopicPartition(topic("predictions"), self._number)] = predictions
         else:
-            for row, record in zip(batch.predicted, predictions, strict=True):
-                records[TopicPartition(topic("predictions"), partition_of(row.key, counts["predictions"]))].append(
-                    record
-                )
+            for key, record in zip(batch.keys, predictions, strict=True):
+                records[TopicPartition(topic("predictions"), partition_of(key, counts["predictions"]))].append(record)
         records[TopicPartition(topic("rejects"), self._number % counts["rejects"])] = [
             _reject(*reject, limits["rejects"]) for reject in batch.rejects
         ]
@@ -124,12 +121,12 @@ class LedgerPartition:
 
     def _count(self, batch: Batch) -> None:
         vitals = self._shared.vitals
-        vitals.predictions += len(batch.predicted)
+        vitals.predictions += len(batch.keys)
         vitals.pending[self._number] = self.ledger.bookmark.tally.pending
         if batch.rejects:
             vitals.rejects.update(reason for reason, _, _ in batch.rejects)
-        if batch.predicted:
-            vitals.latency.observe(time.time() - np.array([row.stamp for row in batch.predicted]))
+        if batch.stamps:
+            vitals.latency.observe(time.time() - np.array(batch.stamps))
         for delays in batch.label_delays:
             if len(delays):
                 vitals.label_delay.observe(delays)

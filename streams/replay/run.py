@@ -58,7 +58,7 @@ def run(
             coherence[now] = [expert.coherence for expert in learner.diagnostics().experts.values()]
 
     def predict(rule: RuleName) -> Floats:
-        return new_learner(LearnerSettings(rule=rule)).replay(stream.events, steps, rows).prediction
+        return new_learner(LearnerSettings(rule=rule)).predictions(stream.events, steps, rows)
 
     learner = new_learner(settings)
     with ThreadPool(1) as pool:  # The learner's loops release the GIL, so the rivals run on a second core.
