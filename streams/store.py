@@ -89,8 +89,8 @@ class RocksStore:
 
     def __init__(self, path: Path, options: Options) -> None:
         self._path, self._options = path, options
-        self._unlogged: Any = WriteOptions()
-        self._unlogged.disable_wal = True
+        self._unlogged = WriteOptions()
+        self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]  # the stub calls it a method
         self.deletes = 0
         """Since the last compaction."""
         try:
