@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from reweigh.streams.config import Config
 from reweigh.streams.core.clock import Clock
@@ -48,7 +48,7 @@ class Gatherer:
         self._ttl = config.labels.ttl
         self._width = config.target.width
         self._columns, self._clock, self._tally = columns, clock, tally
-        self._shelf = Shelf(store, b"g", Gathering)
+        self._shelf = Shelf(store, b"g", Gathering, msgpack.Decoder(Gathering).decode)
         self._waits = Agenda(store, b"D", width=0.01)
         self._unclaimed = Agenda(store, b"G", width=1.0)
         self.agendas = (self._waits, self._unclaimed)
@@ -75,24 +75,23 @@ class Gatherer:
         due = self._waits.due(now, DUE_PER_BATCH, changes)
         if not (self.deadlines or due):
             return events
-        touched = dict.fromkeys([*due, *(row.key for row in events), *(row.key for row in answers)])
-        gatherings = self._shelf.take(touched)
-        for answer, late in zip(answers, predicted(answers), strict=True):
-            self._hear(gatherings[answer.key], answer, late)
-        for row in events:
-            held = gatherings[row.key].events
-            if any(abs(other.row.stamp - row.stamp) <= self._ttl for other in held):
-                self._tally.repeats += 1
-            else:
-                held.append(Held(row, self._columns))
-        return [row for key in touched for row in self._release(key, gatherings[key], now)]
+        with self._shelf.edit([*due, *(row.key for row in events), *(row.key for row in answers)]) as gatherings:
+            for answer, late in zip(answers, predicted(answers), strict=True):
+                self._hear(gatherings[answer.key], answer, late)
+            for row in events:
+                held = gatherings[row.key].events
+                if any(abs(other.row.stamp - row.stamp) <= self._ttl for other in held):
+                    self._tally.repeats += 1
+                else:
+                    held.append(Held(row, self._columns))
+            return [row for key, gathering in gatherings.items() for row in self._release(key, gathering, now)]
 
     def forget(self, horizon: float, changes: Changes) -> None:
         """Drop the answers whose events never came."""
-        keys = self._unclaimed.due(horizon, DUE_PER_BATCH, changes)
-        gatherings = self._shelf.take(keys)
-        for key in keys:
-            gatherings[key].answers = [answer for answer in gatherings[key].answers if answer.stamp > horizon]
+        if keys := self._unclaimed.due(horizon, DUE_PER_BATCH, changes):
+            with self._shelf.edit(keys) as gatherings:
+                for gathering in gatherings.values():
+                    gathering.answers = [answer for answer in gathering.answers if answer.stamp > horizon]
 
     def put_back(self, changes: Changes) -> None:
         self._shelf.put_back(changes)

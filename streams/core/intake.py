@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from functools import partial
+from itertools import repeat
+from typing import Any, Protocol, TypeVar
 from zlib import crc32
 
 import numpy as np
@@ -10,7 +12,6 @@ import numpy as np
 from reweigh.experts.adapters.fields import column_getter
 from reweigh.experts.learning.outcomes import Floats
 from reweigh.streams.config import Config
-from reweigh.streams.core.life import Label
 from reweigh.streams.core.parcels import (
     AnswerRow,
     AnswerRows,
@@ -31,15 +32,16 @@ from reweigh.streams.core.records import (
     MAX_MAGNITUDE,
     BadRecord,
     Reason,
+    check_echoes,
     label_reader,
-    read_echo,
-    read_id,
-    read_object,
+    read_ids,
+    read_objects,
     read_time,
     read_weight,
     segment_hash,
 )
 
+Row = TypeVar("Row")
 Accept = Callable[[str, list[Any]], Floats]
 """Checks and scales the answers that a named expert gave on its topic."""
 
@@ -57,9 +59,9 @@ def columns_of(config: Config) -> Columns:
     return Columns(task, tuple(config.experts), tuple(config.learner.context_fields))
 
 
-def partition_of(key: bytes, partitions: int) -> int:
+def partitions_of(keys: Sequence[bytes], partitions: int) -> list[int]:
     """The same choice as librdkafka's default partitioner."""
-    return crc32(key) % partitions
+    return [number % partitions for number in map(crc32, keys)]
 
 
 def context_of(events: list[dict[str, Any]], fields: Sequence[str]) -> Floats:
@@ -80,18 +82,19 @@ class Sorter:
         self._config = config
         self._partitions = partitions
         self._accept = accept
+        self._read_label = label_reader(config.target)
         self._event_rows: list[EventRow] = []
         self._sections: dict[int, list[Section]] = defaultdict(list)
 
     def read(self, source: Source, records: Sequence[Record], earliest: float) -> None:
         rejects: list[RejectRow] = []
         if source.topic == self._config.events_topic:
-            self._route(EventRows, source, earliest, self._read_events(records, rejects))
+            self._route(EventRows, source, earliest, _sift(self._read_events, records, rejects))
         elif source.topic in self._config.label_topics:
-            self._route(LabelRows, source, earliest, self._read_labels(records, rejects))
+            self._route(LabelRows, source, earliest, _sift(self._read_labels, records, rejects))
         else:
             expert = next(name for name, topic in self._config.answer_topics.items() if topic == source.topic)
-            self._route(AnswerRows, source, earliest, self._read_answers(expert, records, rejects))
+            self._route(AnswerRows, source, earliest, _sift(partial(self._read_answers, expert), records, rejects))
         if rejects:
             self._sections[source.partition % self._partitions].append(RejectRows(source, earliest, rejects))
 
@@ -112,75 +115,70 @@ class Sorter:
         partitions = range(self._partitions) if watermarks else list(self._sections)
         return {partition: Parcel(columns, self._sections[partition], watermarks) for partition in partitions}
 
-    def _read_events(self, records: Sequence[Record], rejects: list[RejectRow]) -> list[EventRow]:
-        id_field, time_field = self._config.events.id, self._config.events.time
-        rows, events = [], self.events
-        for record in records:
-            try:
-                event = read_object(record.value)
-                written, time = event.get(id_field), event.get(time_field)
-                key = read_id(written)
-                if time is not None and type(time) is not float:
-                    read_echo(time)
-            except BadRecord as bad:
-                rejects.append(_reject(record, bad))
-            else:
-                rows.append(EventRow(record.offset, key, record.timestamp / 1000, written, time, 0, b""))  # type: ignore[arg-type]
-                events.append(event)
+    def _read_events(self, records: Sequence[Record]) -> list[EventRow]:
+        events = read_objects([record.value for record in records])
+        ids, times = _column(events, self._config.events.id), _column(events, self._config.events.time)
+        keys = read_ids(ids)
+        check_echoes(times)
+        rows = list(map(EventRow, _offsets(records), keys, _stamps(records), ids, times, repeat(0), repeat(b"")))
+        self.events += events
         self._event_rows += rows
         return rows
 
-    def _read_labels(self, records: Sequence[Record], rejects: list[RejectRow]) -> list[LabelRow]:
-        id_field, read_label = self._config.labels.id, label_reader(self._config.target)
-        rows = []
-        for record in records:
-            try:
-                fields = read_object(record.value)
-                key = read_id(fields.get(id_field))
-                if "label" not in fields:
-                    raise BadRecord(Reason.BAD_LABEL, "the record has no label; null withdraws an event")
-                value, time, weight = fields["label"], fields.get("time"), fields.get("weight")
-                label = Label(
-                    record.timestamp / 1000,
-                    None if value is None else read_label(value),
-                    None if time is None else read_time(time),
-                    1.0 if weight is None else read_weight(weight),
-                )
-            except BadRecord as bad:
-                rejects.append(_reject(record, bad))
-            else:
-                rows.append(LabelRow(record.offset, key, label, Original(record.key, record.value, record.headers)))
-        return rows
+    def _read_labels(self, records: Sequence[Record]) -> list[LabelRow]:
+        labels = read_objects([record.value for record in records])
+        keys = read_ids(_column(labels, self._config.labels.id))
+        try:
+            written = [label["label"] for label in labels]
+        except KeyError:
+            raise BadRecord(Reason.BAD_LABEL, "the record has no label; null withdraws an event") from None
+        values = [None if value is None else self._read_label(value) for value in written]
+        times = [None if time is None else read_time(time) for time in _column(labels, "time")]
+        weights = [1.0 if weight is None else read_weight(weight) for weight in _column(labels, "weight")]
+        originals = [Original(record.key, record.value, record.headers) for record in records]
+        return list(map(LabelRow, _offsets(records), keys, _stamps(records), values, times, weights, originals))
 
-    def _read_answers(self, expert: str, records: Sequence[Record], rejects: list[RejectRow]) -> list[AnswerRow]:
-        rows, answers = [], []
-        for record in records:
-            try:
-                fields = read_object(record.value)
-                key = read_id(fields.get("id"))
-                if "prediction" not in fields:
-                    raise BadRecord(Reason.NO_PREDICTION, "an answer needs the field prediction")
-            except BadRecord as bad:
-                rejects.append(_reject(record, bad))
-            else:
-                rows.append(AnswerRow(record.offset, key, record.timestamp / 1000, expert, b""))
-                answers.append(fields["prediction"])
-        if rows:
-            for row, packed in zip(rows, _row_bytes(self._accept(expert, answers)), strict=True):
-                row.numbers = packed
-        return rows
+    def _read_answers(self, expert: str, records: Sequence[Record]) -> list[AnswerRow]:
+        answers = read_objects([record.value for record in records])
+        keys = read_ids(_column(answers, "id"))
+        if not all("prediction" in answer for answer in answers):
+            raise BadRecord(Reason.NO_PREDICTION, "an answer needs the field prediction")
+        numbers = _row_bytes(self._accept(expert, _column(answers, "prediction")))
+        return list(map(AnswerRow, _offsets(records), keys, _stamps(records), repeat(expert), numbers))
 
     def _route(self, kind: Callable[..., Section], source: Source, earliest: float, rows: list[Any]) -> None:
-        partitions = self._partitions
         routed = defaultdict(list)
-        for row in rows:
-            routed[partition_of(row.key, partitions)].append(row)
+        for row, partition in zip(rows, partitions_of([row.key for row in rows], self._partitions), strict=True):
+            routed[partition].append(row)
         for partition, share in routed.items():
             self._sections[partition].append(kind(source, earliest, share))
 
 
-def _reject(record: Record, bad: BadRecord) -> RejectRow:
-    return RejectRow(record.offset, bad.reason, str(bad)[:200], Original(record.key, record.value, record.headers))
+def _sift(
+    read: Callable[[Sequence[Record]], list[Row]], records: Sequence[Record], rejects: list[RejectRow]
+) -> list[Row]:
+    """Records are read a column at a time. If any is bad, each half is read again, until the bad ones stand alone."""
+    try:
+        return read(records)
+    except BadRecord as bad:
+        if len(records) == 1:
+            record = records[0]
+            original = Original(record.key, record.value, record.headers)
+            rejects.append(RejectRow(record.offset, bad.reason, str(bad)[:200], original))
+            return []
+    return _sift(read, records[: len(records) // 2], rejects) + _sift(read, records[len(records) // 2 :], rejects)
+
+
+def _column(objects: list[dict[str, Any]], name: str) -> list[Any]:
+    return list(map(dict.get, objects, repeat(name)))
+
+
+def _offsets(records: Sequence[Record]) -> list[int]:
+    return [record.offset for record in records]
+
+
+def _stamps(records: Sequence[Record]) -> list[float]:
+    return [record.timestamp / 1000 for record in records]
 
 
 def _row_bytes(numbers: Floats) -> list[bytes]:

@@ -1,22 +1,26 @@
 """One partition of the ledger: parcels in; predictions, rejects, outcomes and changes to the store out."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain, compress
 from typing import cast
 
 import numpy as np
 from msgspec import Struct, msgpack
 
 from reweigh.experts.errors import StateError
+from reweigh.experts.learning.member import Flags
 from reweigh.experts.learning.outcomes import Events, Floats, Receipts, Step
 from reweigh.experts.learning.weights import Weights
 from reweigh.streams.config import Config
 from reweigh.streams.core.bookmark import Bookmark, Checkpoints, unseen
+from reweigh.streams.core.cases import LAYOUT_BYTES, Bytes, Cases, Lesson
 from reweigh.streams.core.clock import Clock
 from reweigh.streams.core.gather import DUE_PER_BATCH, Gatherer, align
 from reweigh.streams.core.intake import columns_of
-from reweigh.streams.core.life import Case, Entry, Label, Life, to_steps
+from reweigh.streams.core.life import Case, Label, Life, to_steps
 from reweigh.streams.core.outcomes import OUTCOME, Outcomes, to_records
 from reweigh.streams.core.parcels import (
     AnswerRow,
@@ -32,13 +36,12 @@ from reweigh.streams.core.parcels import (
 )
 from reweigh.streams.core.predictions import render
 from reweigh.streams.core.records import Reason
-from reweigh.streams.core.shelves import Agenda, Changes, Notes, Shelf, Store, encode
+from reweigh.streams.core.shelves import Agenda, Changes, Notes, Store, encode
 
 MAX_WAITING_LABELS = 100
 """For one id. Past it the oldest is rejected, so that a stuck id cannot grow without bound."""
-CASES, LAYOUTS = b"c", "layouts"
-LAYOUT_BYTES = 2
-"""A stored receipt starts with the position of its layout in the note LAYOUTS."""
+LAYOUTS = "layouts"
+"""The note that lists the layouts of stored receipts."""
 
 UNHEARD = {
     Reason.LATE_LABEL: "the label came after its event's ttl had ended",
@@ -59,7 +62,7 @@ class Batch:
     """What must be committed together."""
 
     keys: Sequence[bytes] = ()
-    stamps: Sequence[float] = ()
+    stamps: Floats = field(default_factory=lambda: np.empty(0))
     predictions: Sequence[bytes] = ()
     rejects: list[tuple[Reason, str, Origin]] = field(default_factory=list)
     outcomes: list[bytes] = field(default_factory=list)
@@ -80,10 +83,11 @@ class Ledger:
         self._layouts: list[bytes] = self._notes.get(LAYOUTS, list[bytes], [])
         self._checkpoints = Checkpoints(self._notes, config.labels.ttl)
         self._clock = Clock()
-        self._cases = Shelf(store, CASES, Case)
+        self._cases = Cases(store, self._task, config.labels.ttl)
         self._expiries = Agenda(store, b"C", width=1.0)
         self._life = Life(config.labels.ttl, config.silence, self.bookmark.tally)
         self._gatherer = Gatherer(config, self._columns, store, self._clock, self.bookmark.tally)
+        self._lessons: list[Lesson] = []
         self._agendas = (self._expiries, *self._gatherer.agendas)
 
     @property
@@ -106,11 +110,10 @@ class Ledger:
         batch = Batch()
         events, labels, answers = self._unpack(parcels, batch)
         events = self._gatherer.gather(events, answers, self._predicted, batch.changes)
-        cases = self._cases.take([row.key for row in events] + [row.key for _, rows in labels for row in rows])
         if events:
-            self._predict(events, cases, weights, batch)
-        for source, rows in labels:
-            self._join(source, rows, cases, batch)
+            self._predict(events, weights, batch)
+        if labels:
+            self._join(labels, batch)
         self._expire(batch)
         self.bookmark.tally.rejects += len(batch.rejects)
         self._report(batch)
@@ -146,7 +149,7 @@ class Ledger:
                     align(rows, parcel.columns, self._columns, self._task.width)
                     events += rows
                 elif isinstance(section, LabelRows):
-                    labels.append((source, rows))
+                    labels += [(source, rows)] if rows else []
                 elif isinstance(section, AnswerRows):
                     answers += rows
                 else:
@@ -156,39 +159,55 @@ class Ledger:
         return events, labels, answers
 
     def _predicted(self, answers: list[AnswerRow]) -> list[bool]:
-        cases = self._cases.take(answer.key for answer in answers)
-        return [self._life.event_near(cases[answer.key], answer.stamp) is not None for answer in answers]
+        cases = self._cases.read([answer.key for answer in answers])
+        return [bool(self._life.event_near(case, answer.stamp)) for case, answer in zip(cases, answers, strict=True)]
 
-    def _predict(self, rows: list[EventRow], cases: dict[bytes, Case], weights: Weights, batch: Batch) -> None:
+    def _predict(self, rows: list[EventRow], weights: Weights, batch: Batch) -> None:
         experts, width = self._columns.experts, self._task.width
         numbers = np.frombuffer(bytearray().join([row.numbers for row in rows]), "<f8").reshape(len(rows), -1)
         answers = np.ascontiguousarray(numbers[:, : len(experts) * width]).reshape(len(rows), len(experts), width)
         context = np.ascontiguousarray(numbers[:, len(experts) * width :])
         served = weights.serve(Events(answers, np.array([row.segment for row in rows], np.uint64), context))
+        keys, stamps = [row.key for row in rows], np.array([row.stamp for row in rows])
+        blend = [answers, served.prediction, served.weights]
 
-        begin, expire_at = self._life.event, self._expiries.add
-        new = []
-        for position, (row, receipt) in enumerate(zip(rows, self._to_stored(served.receipts), strict=True)):
-            if begin(cases[row.key], row.stamp, receipt):
-                expire_at(row.stamp, row.key)
-                new.append(position)
-        pick = slice(None) if len(new) == len(rows) else new
-        if len(new) < len(rows):
-            rows = [rows[position] for position in new]
-        blend = (answers[pick], served.prediction[pick], served.weights[pick])
-        batch.predictions = render(self._task, experts, rows, *blend, weights.version)
-        batch.keys, batch.stamps = [row.key for row in rows], [row.stamp for row in rows]
+        new = self._begin(keys, stamps, self._to_stored(served.receipts))
+        if not new.all():
+            rows, keys, stamps = list(compress(rows, new)), list(compress(keys, new)), stamps[new]
+            blend = [column[new] for column in blend]
+        if rows:
+            self._expiries.add_all(stamps, keys)
+            batch.predictions = render(self._task, experts, rows, blend[0], blend[1], blend[2], weights.version)
+            batch.keys, batch.stamps = keys, stamps
 
-    def _join(self, source: Source, rows: list[LabelRow], cases: dict[bytes, Case], batch: Batch) -> None:
-        hear = self._life.label
-        for row in rows:
-            case = cases[row.key]
-            if not hear(case, row.label):
-                row.label.record = encode(Origin(source.topic, source.partition, row.offset, row.original))
-                self._expiries.add(row.label.stamp, row.key)
-                if len(case.waiting) > MAX_WAITING_LABELS:
-                    self.bookmark.tally.waiting_labels -= 1
-                    _reject(case.waiting.pop(0), Reason.TOO_MANY_LABELS, batch)
+    def _begin(self, keys: list[bytes], stamps: Floats, receipts: Bytes) -> Flags:
+        """Return which events are new, and so get a prediction."""
+        new, lessons = self._cases.begin(keys, stamps, receipts)
+        self._lessons += lessons
+        self._life.count_births(int(np.count_nonzero(new)))
+        if known := np.flatnonzero(~new).tolist():
+            with self._editing(keys[at] for at in known) as cases:
+                new[known] = [
+                    self._life.event(cases[keys[at]], stamps.item(at), receipts[at].tobytes()) for at in known
+                ]
+        return new
+
+    def _join(self, labels: list[tuple[Source, list[LabelRow]]], batch: Batch) -> None:
+        plain, lessons = self._cases.join(list(chain.from_iterable(rows for _, rows in labels)))
+        self._lessons += lessons
+        self.bookmark.tally.matched += int(np.count_nonzero(plain))
+        if plain.all():
+            return
+        others = list(compress(((source, row) for source, rows in labels for row in rows), (~plain).tolist()))
+        with self._editing(row.key for _, row in others) as cases:
+            for source, row in others:
+                case, label = cases[row.key], Label(row.stamp, row.value, row.time, row.weight)
+                if not self._life.label(case, label):
+                    label.record = encode(Origin(source.topic, source.partition, row.offset, row.original))
+                    self._expiries.add(label.stamp, row.key)
+                    if len(case.waiting) > MAX_WAITING_LABELS:
+                        self.bookmark.tally.waiting_labels -= 1
+                        _reject(case.waiting.pop(0), Reason.TOO_MANY_LABELS, batch)
 
     def _horizon(self) -> float:
         """Whatever is stamped at or before this has waited its ttl, and nothing unread can concern it."""
@@ -197,44 +216,46 @@ class Ledger:
     def _expire(self, batch: Batch) -> None:
         horizon = self._horizon()
         self._gatherer.forget(horizon, batch.changes)
-        keys = self._expiries.due(horizon, DUE_PER_BATCH, batch.changes)
-        cases = self._cases.take(keys)
-        for key in keys:
-            for label in self._life.expire(cases[key], horizon):
-                _reject(label, Reason.LATE_LABEL if label.late else Reason.ORPHAN_LABEL, batch)
+        if keys := self._expiries.due(horizon, DUE_PER_BATCH, batch.changes):
+            with self._editing(keys) as cases:
+                for case in cases.values():
+                    for label in self._life.expire(case, horizon):
+                        _reject(label, Reason.LATE_LABEL if label.late else Reason.ORPHAN_LABEL, batch)
+
+    @contextmanager
+    def _editing(self, keys: Iterable[bytes]) -> Iterator[dict[bytes, Case]]:
+        """Yield cases for `Life` to work on, then turn its journal into lessons."""
+        with self._cases.edit(keys) as cases:
+            yield cases
+        by_layout = defaultdict(list)
+        for entry in self._life.journal:
+            by_layout[cast(bytes, entry[-1])[:LAYOUT_BYTES]].append(entry)
+        self._life.journal = []
+        for entries in by_layout.values():
+            steps, receipts = to_steps(entries, self._task)
+            joined = np.frombuffer(b"".join(cast(Sequence[bytes], receipts)), np.uint8)
+            self._lessons.append((steps, joined.reshape(len(entries), -1)))
 
     def _report(self, batch: Batch) -> None:
-        """Hand the journal to the learner."""
+        """Hand the lessons to the learner."""
         tally = self.bookmark.tally
-        journal, self._life.journal = self._life.journal, []
-        if not journal:
+        if not self._lessons:
             batch.outcomes.append(OUTCOME.encode(Outcomes(self._partition, tally)))
-        for entries in self._by_layout(journal):
-            steps, stored = to_steps(entries, self._task)
-            receipts = self._from_stored(cast(Sequence[bytes], stored))
+        for steps, stored in self._lessons:
+            layout = self._layouts[int.from_bytes(stored[0, :LAYOUT_BYTES].tobytes())]
+            receipts = Receipts(layout, stored[:, LAYOUT_BYTES:])
             batch.outcomes += to_records(self._partition, tally, steps, receipts, self._outcome_bytes)
             batch.label_delays.append((steps.at - steps.served_at)[steps.step == Step.LABELLED])
+        self._lessons = []
 
-    def _by_layout(self, journal: list[Entry]) -> list[list[Entry]]:
-        if len(self._layouts) == 1:
-            return [journal] if journal else []
-        groups = defaultdict(list)
-        for entry in journal:
-            groups[cast(bytes, entry[-1])[:LAYOUT_BYTES]].append(entry)
-        return list(groups.values())
-
-    def _to_stored(self, receipts: Receipts) -> list[bytes]:
+    def _to_stored(self, receipts: Receipts) -> Bytes:
         if receipts.layout not in self._layouts:
             self._layouts.append(receipts.layout)
             self._notes.set(LAYOUTS, self._layouts)
         stored = np.empty((len(receipts.rows), LAYOUT_BYTES + receipts.rows.shape[1]), np.uint8)
         stored[:, :LAYOUT_BYTES] = list(self._layouts.index(receipts.layout).to_bytes(LAYOUT_BYTES))
         stored[:, LAYOUT_BYTES:] = receipts.rows
-        return stored.view(f"V{stored.shape[1]}").ravel().tolist()
-
-    def _from_stored(self, stored: Sequence[bytes]) -> Receipts:
-        rows = np.frombuffer(b"".join(stored), np.uint8).reshape(len(stored), -1)
-        return Receipts(self._layouts[int.from_bytes(stored[0][:LAYOUT_BYTES])], rows[:, LAYOUT_BYTES:])
+        return stored
 
     def _put_back(self, changes: Changes, routed: int, changelog: int) -> None:
         bookmark = self.bookmark

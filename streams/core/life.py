@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from reweigh.experts.learning.outcomes import Step, Steps
+from reweigh.experts.learning.outcomes import Floats, Step, Steps
 from reweigh.experts.task import Task
 from reweigh.streams.core.records import LabelValue
 from reweigh.streams.core.status import Tally
@@ -19,8 +19,9 @@ from reweigh.streams.core.status import Tally
 State = Literal["open", "labelled", "withdrawn"]
 News = Literal["label", "null", "ttl, negative", "ttl, unknown"]
 
+BIRTH = Step.SERVED
 TRANSITIONS: dict[tuple[State, News], tuple[Step, ...]] = {
-    # An event is born open, with Step.SERVED. These are the steps that the learner hears from then on.
+    # An event is born open. These are the steps that the learner hears from then on.
     ("open", "label"): (Step.LABELLED,),
     ("open", "null"): (Step.WITHDRAWN,),
     ("open", "ttl, negative"): (Step.SILENT,),
@@ -34,7 +35,6 @@ TRANSITIONS: dict[tuple[State, News], tuple[Step, ...]] = {
     ("withdrawn", "ttl, negative"): (),
     ("withdrawn", "ttl, unknown"): (),
 }
-_SERVED, _LABELLED = Step.SERVED, Step.LABELLED  # enum lookups are slow in a hot loop
 _ABOUT_THE_STANDING_LABEL = (Step.UNDONE, Step.SETTLED)
 
 
@@ -92,12 +92,15 @@ class Life:
             return False
         event = Event(stamp, receipt)
         case.events.append(event)
-        self.journal.append((_SERVED, stamp, stamp, None, 1.0, receipt))
-        self.tally.predictions += 1
-        self.tally.pending += 1
+        self.journal.append((BIRTH, stamp, stamp, None, 1.0, receipt))
+        self.count_births(1)
         if case.waiting:
             self._hear_waiting(case)
         return True
+
+    def count_births(self, count: int) -> None:
+        self.tally.predictions += count
+        self.tally.pending += count
 
     def label(self, case: Case, label: Label) -> bool:
         """Return whether the label found its event. If not, it waits in the case."""
@@ -155,7 +158,7 @@ class Life:
 
         at = label.stamp if label.stamp > event.stamp else event.stamp
         for step in TRANSITIONS[event.state, "null" if label.value is None else "label"]:
-            if step is _LABELLED:
+            if step is Step.LABELLED:
                 self.journal.append((step, at, event.stamp, label.value, label.weight, event.receipt))
             else:
                 self._note(step, event, at)
@@ -192,16 +195,18 @@ def to_steps(journal: Sequence[Entry], task: Task) -> tuple[Steps, Sequence[byte
     """Turn a journal that is not empty into the learner's columns, and each step's receipt."""
     step, at, served_at, values, weight, receipts = zip(*journal, strict=True)
     count = len(step)
-    if task.outputs > 1:
-        label = np.array([value or [0.0] * task.outputs for value in values], dtype=np.float64)
-    else:
-        column = np.array(values, dtype=np.float64).reshape(count, 1)  # None becomes NaN
-        label = (column == np.arange(task.width)).astype(np.float64) if task.classes else np.nan_to_num(column)
+    nothing = [np.nan] * task.outputs if task.outputs > 1 else np.nan
+    written = np.array([nothing if value is None else value for value in values]).reshape(count, -1)
     steps = Steps(
         step=np.frombuffer(bytearray(step), np.uint8),
         at=np.fromiter(at, np.float64, count),
         served_at=np.fromiter(served_at, np.float64, count),
-        label=label,
+        label=np.nan_to_num(as_vectors(written, task)),
         weight=np.fromiter(weight, np.float64, count),
     )
     return steps, receipts
+
+
+def as_vectors(values: Floats, task: Task) -> Floats:
+    """Labels' values, a row each, as the learner takes them: a class's position becomes 1 among zeros."""
+    return (values == np.arange(task.width)).astype(np.float64) if task.classes else values

@@ -7,8 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from reweigh.streams.core.formats import Format
-from reweigh.streams.core.life import Label
-from reweigh.streams.core.records import Reason
+from reweigh.streams.core.records import LabelValue, Reason
 
 MAX_KEPT_KEY_BYTES = 1024
 
@@ -50,7 +49,10 @@ class EventRow(Struct, array_like=True, gc=False):
 class LabelRow(Struct, array_like=True, gc=False):
     offset: int
     key: bytes
-    label: Label
+    stamp: float
+    value: LabelValue
+    time: float | None
+    weight: float
     original: Original
 
 

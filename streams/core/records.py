@@ -1,6 +1,7 @@
 """Reading the values in users' records: JSON, ids, times, segments and labels."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
@@ -47,7 +48,15 @@ class BadRecord(Exception):
         self.reason = reason
 
 
-def read_object(value: bytes | None) -> dict[str, Any]:
+def read_objects(values: list[Any]) -> list[dict[str, Any]]:
+    with suppress(orjson.JSONDecodeError):
+        objects = list(map(orjson.loads, values))
+        if set(map(type, objects)) == {dict}:
+            return objects
+    return list(map(_read_object, values))
+
+
+def _read_object(value: bytes | None) -> dict[str, Any]:
     if value is None:
         raise BadRecord(Reason.TOMBSTONE, "the record has no value")
     try:
@@ -61,6 +70,14 @@ def read_object(value: bytes | None) -> dict[str, Any]:
     if type(fields) is not dict:
         raise BadRecord(Reason.NOT_AN_OBJECT, "the value must be a JSON object")
     return fields
+
+
+def read_ids(written: list[Any]) -> list[bytes]:
+    if set(map(type, written)) == {str}:
+        keys = list(map(str.encode, written))
+        if all(keys) and max(map(len, keys)) <= MAX_ID_BYTES:
+            return keys
+    return list(map(read_id, written))
 
 
 def read_id(written: object) -> bytes:
@@ -91,13 +108,11 @@ def read_time(written: object) -> float:
     raise BadRecord(Reason.BAD_TIME, "time must be epoch seconds or milliseconds, or ISO 8601")
 
 
-def read_echo(written: object) -> object:
-    """Check an event's time, which is only echoed, and so may be any small value."""
-    try:
-        if len(orjson.dumps(written)) <= MAX_ECHO_BYTES:
-            return written
-    except orjson.JSONEncodeError:
-        pass
+def check_echoes(written: list[Any]) -> None:
+    """Check events' times, which are only echoed, and so may be any small values."""
+    with suppress(orjson.JSONEncodeError):
+        if set(map(type, written)) == {float} or max(map(len, map(orjson.dumps, written))) <= MAX_ECHO_BYTES:
+            return
     raise BadRecord(Reason.BAD_TIME, f"an event's time may take at most {MAX_ECHO_BYTES} bytes")
 
 

@@ -11,11 +11,15 @@ import math
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
 from msgspec import DecodeError, msgpack
 
 from reweigh.experts.errors import StateError
+from reweigh.experts.learning.outcomes import Floats
 
 T = TypeVar("T")
 
@@ -37,36 +41,43 @@ def _after(prefix: bytes) -> bytes:
 
 
 class Shelf(Generic[T]):
-    """One value for each id. Values are taken down, changed in place, and put back at the end of a batch."""
+    """One value for each id. Changes are seen at once by the same batch, and handed over at its end."""
 
-    def __init__(self, store: Store, prefix: bytes, shape: Callable[[], T]) -> None:
-        self._store, self._prefix, self._new = store, prefix, shape
-        self._decode = msgpack.Decoder(shape).decode
-        self._empty = encode(shape())
-        self._taken: dict[bytes, T] = {}
-        self._stored: list[tuple[list[bytes], list[bytes | None]]] = []
+    def __init__(self, store: Store, prefix: bytes, new: Callable[[], T], decode: Callable[[bytes], T]) -> None:
+        self._store, self._prefix, self._new, self._decode = store, prefix, new, decode
+        self._empty = encode(new())
+        self._changed: Changes = {}
 
-    def take(self, ids: Iterable[bytes]) -> dict[bytes, T]:
-        """Return everything taken down so far, these ids included. An id that is not stored gets an empty value."""
-        taken, prefix, decode, new = self._taken, self._prefix, self._decode, self._new
-        wanted = [key for key in dict.fromkeys(ids) if key not in taken]
-        if wanted:
-            keys = [prefix + key for key in wanted]
-            stored = self._store.get(keys)
-            try:
-                taken.update(zip(wanted, [new() if data is None else decode(data) for data in stored], strict=True))
-            except DecodeError as error:
-                raise StateError(f"the state folder is damaged ({error}); delete it, and it is restored") from None
-            self._stored.append((keys, stored))
-        return taken
+    def read(self, ids: list[bytes]) -> list[T]:
+        """An id that is not stored gets an empty value."""
+        return self._decoded(self._look_up(ids)[1])
+
+    @contextmanager
+    def edit(self, ids: Iterable[bytes]) -> Iterator[dict[bytes, T]]:
+        """Yield values by id, to be changed in place. One that is left empty is deleted."""
+        wanted = list(dict.fromkeys(ids))
+        keys, stored = self._look_up(wanted)
+        values = self._decoded(stored)
+        yield dict(zip(wanted, values, strict=True))
+        for key, before, now in zip(keys, stored, map(encode, values), strict=True):
+            if now != (before or self._empty):
+                self._changed[key] = None if now == self._empty else now
 
     def put_back(self, changes: Changes) -> None:
-        values, empty = map(encode, self._taken.values()), self._empty
-        for keys, stored in self._stored:
-            for key, before, now in zip(keys, stored, values, strict=False):
-                if now != (before or empty):
-                    changes[key] = None if now == empty else now
-        self._taken, self._stored = {}, []
+        changes.update(self._changed)
+        self._changed = {}
+
+    def _look_up(self, ids: list[bytes]) -> tuple[list[bytes], list[bytes | None]]:
+        prefix = self._prefix
+        keys = [prefix + key for key in ids]
+        stored = self._store.get(keys) if keys else []
+        return keys, list(map(self._changed.get, keys, stored)) if self._changed else stored
+
+    def _decoded(self, stored: list[bytes | None]) -> list[T]:
+        try:
+            return [self._new() if data is None else self._decode(data) for data in stored]
+        except DecodeError as error:
+            raise StateError(f"the state folder is damaged ({error}); delete it, and it is restored") from None
 
 
 class Agenda:
@@ -91,6 +102,11 @@ class Agenda:
     def add(self, time: float, key: bytes) -> None:
         """A record with no timestamp has the stamp -0.001, which rounds into the first slot."""
         self._added[int(time / self._width)].append(key)
+
+    def add_all(self, times: Floats, keys: list[bytes]) -> None:
+        slots = (times / self._width).astype(np.int64)
+        for start, stop in pairwise([0, *(np.flatnonzero(slots[1:] != slots[:-1]) + 1).tolist(), len(keys)]):
+            self._added[int(slots[start])] += keys[start:stop]
 
     def due(self, horizon: float, limit: int, changes: Changes) -> list[bytes]:
         """Remove and return about `limit` of the stored ids whose slots end by `horizon`. Call once a batch."""

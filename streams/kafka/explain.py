@@ -5,8 +5,9 @@ from aiokafka.admin import AIOKafkaAdminClient
 from msgspec import msgpack
 
 from reweigh.streams.config import Config
-from reweigh.streams.core.intake import partition_of
-from reweigh.streams.core.ledger import CASES, LAYOUTS
+from reweigh.streams.core import cases
+from reweigh.streams.core.intake import partitions_of
+from reweigh.streams.core.ledger import LAYOUTS
 from reweigh.streams.core.life import Case
 from reweigh.streams.core.shelves import Changes, Notes, encode
 from reweigh.streams.kafka.changelog import CHANGES, read_batches
@@ -21,8 +22,8 @@ async def find_case(config: Config, key: bytes) -> tuple[Case, list[bytes]]:
         partitions = (await partition_counts(admin)).get(config.topic("pending"))
     if not partitions:
         return Case(), []
-    place = TopicPartition(config.topic("pending"), partition_of(key, partitions))
-    case_key, layouts_key = CASES + key, Notes.PREFIX + LAYOUTS.encode()
+    place = TopicPartition(config.topic("pending"), partitions_of([key], partitions)[0])
+    case_key, layouts_key = cases.PREFIX + key, Notes.PREFIX + LAYOUTS.encode()
     found: Changes = dict.fromkeys((case_key, layouts_key))
     async with connected(config, Reader, partition_bytes=8 << 20) as reader:
         start, end = (await reader.bounds([place]))[place]
@@ -31,4 +32,6 @@ async def find_case(config: Config, key: bytes) -> tuple[Case, list[bytes]]:
                 changes = CHANGES.decode(batch)
                 found |= {name: changes[name] for name in found if name in changes}
     case, layouts = found[case_key], found[layouts_key]
-    return msgpack.decode(case, type=Case) if case else Case(), msgpack.decode(layouts) if layouts else []
+    if not case:
+        return Case(), []
+    return cases.decode_case(case, config.outputs), msgpack.decode(layouts) if layouts else []

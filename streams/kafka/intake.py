@@ -39,6 +39,8 @@ class Input:
     source: Source
     progress: Progress
     committed: int
+    front: float = math.inf
+    """While it has a backlog, the timestamp of the last record read."""
 
     def stored(self, offset: int) -> OffsetAndMetadata:
         """The reading is kept beside the offset. Deleting the topic, or moving the offset by hand, erases it; then
@@ -74,21 +76,10 @@ class Intake(Stage):
 
     async def poll(self) -> list[Span]:
         """In a backlog, labels wait for the events stamped before them, so they are learned in the order they came."""
-        events = self.config.events_topic
-        behind = [
-            self._inputs[place].progress.read_to
-            for place, lag in self.lag.items()
-            if lag > 10 and place.topic == events
-        ]
-        if not behind:
-            return await self.reader.poll(self._tick)
-        front = min(behind)
-        ahead = {
-            place
-            for place, input_ in self._inputs.items()
-            if place.topic in self.config.label_topics and input_.progress.read_to > front
-        }
-        return await self.reader.poll(0.05, ahead)
+        fronts = [input_.front for place, input_ in self._inputs.items() if place.topic == self.config.events_topic]
+        front = min(fronts, default=math.inf)
+        self.reader.until = {place: front for place in self._inputs if place.topic in self.config.label_topics}
+        return await self.reader.poll(self._tick)
 
     async def handle(self, spans: list[Span]) -> None:
         if self._writer is None:
@@ -142,6 +133,10 @@ class Intake(Stage):
         input_ = self._inputs[span.partition]
         if span.asked_at - self.reader.failed_at < 2:
             input_.progress.interrupted(self.reader.failed_at)
+        if not span.backlog:
+            input_.front = math.inf
+        elif span.records:
+            input_.front = span.records[-1].timestamp
         if span.records:
             earliest = min([record.timestamp for record in span.records]) / 1000
             input_.progress.read(earliest, span.asked_at)

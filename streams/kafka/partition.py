@@ -16,11 +16,11 @@ import asyncio
 import time
 from collections import defaultdict
 from contextlib import suppress
+from itertools import repeat
 
-import numpy as np
 from aiokafka import TopicPartition
 
-from reweigh.streams.core.intake import partition_of
+from reweigh.streams.core.intake import partitions_of
 from reweigh.streams.core.ledger import Batch, Ledger, Origin
 from reweigh.streams.core.parcels import PARCEL
 from reweigh.streams.core.records import Reason
@@ -106,12 +106,13 @@ class LedgerPartition:
     def _records(self, batch: Batch, identity: bytes) -> dict[TopicPartition, list[Record]]:
         topic, counts, limits = self._shared.config.topic, self._topics.partitions, self._topics.record_bytes
         records: dict[TopicPartition, list[Record]] = defaultdict(list)
-        predictions: list[Record] = [(key, value, []) for key, value in zip(batch.keys, batch.predictions, strict=True)]
+        predictions: list[Record] = list(zip(batch.keys, batch.predictions, repeat([])))
         if counts["predictions"] == counts["routed"]:  # routing made the same choice already
             records[TopicPartition(topic("predictions"), self._number)] = predictions
         else:
-            for key, record in zip(batch.keys, predictions, strict=True):
-                records[TopicPartition(topic("predictions"), partition_of(key, counts["predictions"]))].append(record)
+            places = [TopicPartition(topic("predictions"), number) for number in range(counts["predictions"])]
+            for number, record in zip(partitions_of(batch.keys, len(places)), predictions, strict=True):
+                records[places[number]].append(record)
         records[TopicPartition(topic("rejects"), self._number % counts["rejects"])] = [
             _reject(*reject, limits["rejects"]) for reject in batch.rejects
         ]
@@ -125,8 +126,8 @@ class LedgerPartition:
         vitals.pending[self._number] = self.ledger.bookmark.tally.pending
         if batch.rejects:
             vitals.rejects.update(reason for reason, _, _ in batch.rejects)
-        if batch.stamps:
-            vitals.latency.observe(time.time() - np.array(batch.stamps))
+        if batch.keys:
+            vitals.latency.observe(time.time() - batch.stamps)
         for delays in batch.label_delays:
             if len(delays):
                 vitals.label_delay.observe(delays)

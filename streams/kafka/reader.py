@@ -5,6 +5,7 @@ among all its partitions. Each stage needs the opposite, so this sends fetch req
 """
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator
@@ -32,6 +33,7 @@ READ_UNCOMMITTED, READ_COMMITTED = 0, 1
 EARLIEST, LATEST = -2, -1
 METADATA_AGE_MS = 3000
 RETRY_S = 0.25
+BACKLOG = 10
 DECOMPRESSED_PER_FETCHED = 2
 
 
@@ -46,10 +48,18 @@ class Span:
     highwater: int
     """The log's end, open transactions included; -1 if `start` is no longer, or not yet, in the log."""
     asked_at: float
+    backlog: bool = False
+    """Many more committed records could be read at once."""
 
     @property
     def out_of_range(self) -> bool:
         return self.highwater < 0
+
+
+@dataclass
+class _Room:
+    records: int
+    bytes: int
 
 
 class Reader:
@@ -58,6 +68,10 @@ class Reader:
         """Where each partition is read next. Set an entry to seek; remove it to stop reading."""
         self.record_limit = 1 << 30
         """For one fetch."""
+        self.until: dict[TopicPartition, float] = {}
+        """These partitions are read only as far as a timestamp, in whole batches."""
+        self._held: dict[TopicPartition, int] = {}
+        """The timestamp of the batch at which each of them stopped."""
         self.failed_at = 0.0
         self.answered_at = 0.0
         self._partition_bytes, self._fetch_bytes = partition_bytes, fetch_bytes
@@ -76,9 +90,10 @@ class Reader:
     def partitions(self, topic: str) -> int:
         return len(self._client.cluster.partitions_for_topic(topic) or ())
 
-    async def poll(self, wait: float, skip: Collection[TopicPartition] = ()) -> list[Span]:
+    async def poll(self, wait: float) -> list[Span]:
         """Return as soon as any broker answers, which an idle one does after `wait`. Outages give nothing."""
-        leaders = self._by_leader(partition for partition in self.positions if partition not in skip)
+        self._held = {place: stamp for place, stamp in self._held.items() if stamp > self.until.get(place, math.inf)}
+        leaders = self._by_leader(place for place in self.positions if place not in self._held)
         if leaders.pop(None, None):
             self._client.force_metadata_update()
         for node, partitions in leaders.items():
@@ -165,7 +180,7 @@ class Reader:
         self.answered_at = time.time()
         spans, room, failed = [], _Room(self.record_limit, DECOMPRESSED_PER_FETCHED * self._fetch_bytes), False
         for topic, answers in response.topics:
-            for number, code, highwater, _, _, aborted, *_, data in answers:
+            for number, code, highwater, stable, _, aborted, *_, data in answers:
                 place = TopicPartition(topic, number)
                 start = starts[place]
                 if code == OffsetOutOfRangeError.errno:
@@ -174,11 +189,33 @@ class Reader:
                     raise_if_forbidden(for_code(code)(topic))
                     failed = True
                 else:
-                    records, end = _unpack(data, start, aborted or [], room) if data else ([], start)
-                    spans.append(Span(place, start, end, records, highwater, asked_at))
+                    records, end = self._unpack(place, data, start, aborted or [], room) if data else ([], start)
+                    spans.append(Span(place, start, end, records, highwater, asked_at, stable - end > BACKLOG))
         if failed:
             await self._back_off()
         return spans
+
+    def _unpack(
+        self, place: TopicPartition, data: bytes, start: int, aborted: list[tuple[int, int]], room: _Room
+    ) -> tuple[list[Any], int]:
+        """Return the committed records from `start` that there is room for, and the offset that follows them."""
+        records: list[Any] = []
+        end = start
+        for batch, committed in _batches(data, aborted):
+            if room.records <= 0 or room.bytes <= 0:
+                break
+            if committed and batch.max_timestamp > self.until.get(place, math.inf):
+                self._held[place] = batch.max_timestamp
+                break
+            fresh = list(batch) if committed else []
+            if fresh and fresh[0].offset < start:
+                fresh = [record for record in fresh if record.offset >= start]
+            records += fresh[: room.records]
+            end = batch.next_offset if len(fresh) <= room.records else fresh[room.records].offset
+            room.records -= len(fresh)
+            if batch.compression_type:
+                room.bytes -= sum([len(record.value or b"") for record in fresh])
+        return records, max(start, end)
 
     async def _back_off(self) -> None:
         self.failed_at = time.time()
@@ -186,35 +223,11 @@ class Reader:
         await asyncio.sleep(RETRY_S)
 
 
-@dataclass
-class _Room:
-    records: int
-    bytes: int
-
-
 def _by_topic(entries: Iterable[tuple[TopicPartition, tuple[int, ...]]]) -> list[tuple[str, list[tuple[int, ...]]]]:
     topics = defaultdict(list)
     for place, details in entries:
         topics[place.topic].append((place.partition, *details))
     return list(topics.items())
-
-
-def _unpack(data: bytes, start: int, aborted: list[tuple[int, int]], room: _Room) -> tuple[list[Any], int]:
-    """Return the committed records from `start` that there is room for, and the offset that follows them."""
-    records: list[Any] = []
-    end = start
-    for batch, committed in _batches(data, aborted):
-        if room.records <= 0 or room.bytes <= 0:
-            break
-        fresh = list(batch) if committed else []
-        if fresh and fresh[0].offset < start:
-            fresh = [record for record in fresh if record.offset >= start]
-        records += fresh[: room.records]
-        end = batch.next_offset if len(fresh) <= room.records else fresh[room.records].offset
-        room.records -= len(fresh)
-        if batch.compression_type:
-            room.bytes -= sum([len(record.value or b"") for record in fresh])
-    return records, max(start, end)
 
 
 def _batches(data: bytes, aborted: list[tuple[int, int]]) -> Iterator[tuple[Any, bool]]:

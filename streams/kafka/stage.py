@@ -117,7 +117,7 @@ class Stage(ABC):
             if spans := await self.poll():
                 next_poll = time.monotonic() + self.pace
                 await self._hand_over(Poll(spans))
-                if not any(span.start < span.end < span.highwater - 10 for span in spans):
+                if not any(span.backlog and span.start < span.end for span in spans):
                     await asyncio.sleep(next_poll - time.monotonic())
 
     async def take(self, poll: Poll) -> None:

@@ -1,7 +1,8 @@
 """Writing whole batches of records, in order, and knowing that they arrived."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
@@ -35,7 +36,7 @@ class Writer:
         await self._producer.start()
         await self._producer.client.set_topics(list(topics))
 
-    async def send(self, records: Mapping[TopicPartition, Iterable[Record]]) -> dict[TopicPartition, int]:
+    async def send(self, records: Mapping[TopicPartition, Sequence[Record]]) -> dict[TopicPartition, int]:
         """Return the offset that follows the last record in each partition.
 
         A partition's next batch waits for the ack of the one before, so that a failure never leaves a hole.
@@ -51,7 +52,7 @@ class Writer:
                 ends[place] = ack.offset + batch.record_count()
         return ends
 
-    async def commit(self, records: Mapping[TopicPartition, Iterable[Record]]) -> dict[TopicPartition, int]:
+    async def commit(self, records: Mapping[TopicPartition, Sequence[Record]]) -> dict[TopicPartition, int]:
         """Write all the records or none. aiokafka would commit past a failed send, so every ack is awaited first."""
         await self._producer.begin_transaction()
         ends = await self.send(records)
@@ -68,12 +69,16 @@ class Writer:
                 await asyncio.sleep(0)
         await self._producer.client.close()
 
-    def _batches(self, records: Iterable[Record]) -> Iterator[Any]:
-        batch = self._producer.create_batch()
-        for key, value, headers in records:
-            if batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
-                yield batch
-                batch = self._producer.create_batch()
-                batch.append(timestamp=None, key=key, value=value, headers=headers)
-        if batch.record_count():
+    def _batches(self, records: Sequence[Record]) -> Iterator[Any]:
+        """Fill each batch's compiled builder directly: its public `append` costs three times as much."""
+        now, done = int(time.time() * 1000), 0
+        while done < len(records):
+            batch = self._producer.create_batch()
+            append, count = batch._builder.append, 0
+            for key, value, headers in records[done:]:
+                if append(count, now, key, value, headers) is None:  # never for a batch's first record
+                    break
+                count += 1
+            batch._relative_offset = count
+            done += count
             yield batch

@@ -1,0 +1,115 @@
+"""The stored case of each id, and the short cut for those whose life is plain.
+
+Nearly every id is one event and then at most one timely label. Such a case is stored as a fixed record, which numpy
+reads and writes for a whole batch with no object per event. Anything else that happens to an id goes through `Life`,
+after which its case is stored as MessagePack.
+
+| first byte | the rest |
+|---|---|
+| `o`, open | the event's stamp; its receipt |
+| `l`, labelled | the event's stamp; the label's stamp, time (NaN for none), weight and value; the receipt |
+| any other | with it, a `Case` in MessagePack |
+"""
+
+import math
+import struct
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+from msgspec import msgpack
+from numpy.typing import NDArray
+
+from reweigh.experts.learning.member import Flags
+from reweigh.experts.learning.outcomes import Floats, Steps
+from reweigh.experts.task import Task
+from reweigh.streams.core.life import BIRTH, TRANSITIONS, Case, Event, Label, as_vectors
+from reweigh.streams.core.parcels import LabelRow
+from reweigh.streams.core.shelves import Shelf, Store
+
+PREFIX = b"c"
+OPEN, LABELLED = b"ol"
+LAYOUT_BYTES = 2
+"""A stored receipt starts with the number of its layout."""
+
+Bytes = NDArray[np.uint8]
+"""A row of bytes for each event."""
+Lesson = tuple[Steps, Bytes]
+"""Steps for the learner, each with its event's stored receipt. All have one layout."""
+
+_HEAD = struct.Struct("<Bd")
+_decode_case = msgpack.Decoder(Case).decode
+
+
+def decode_case(data: bytes, outputs: int) -> Case:
+    if data[0] not in (OPEN, LABELLED):
+        return _decode_case(data)
+    state, stamp = _HEAD.unpack_from(data)
+    if state == OPEN:
+        return Case([Event(stamp, data[_HEAD.size :])])
+    at, time, weight, *value = numbers = struct.unpack_from(f"<{3 + outputs}d", data, _HEAD.size)
+    label = Label(at, value if outputs > 1 else value[0], None if math.isnan(time) else time, weight)
+    return Case([Event(stamp, data[_HEAD.size + 8 * len(numbers) :], label, at)])
+
+
+class Cases(Shelf[Case]):
+    def __init__(self, store: Store, task: Task, ttl: float) -> None:
+        super().__init__(store, PREFIX, Case, lambda data: decode_case(data, task.outputs))
+        self._task, self._ttl = task, ttl
+
+    def begin(self, ids: list[bytes], stamps: Floats, receipts: Bytes) -> tuple[Flags, list[Lesson]]:
+        """Open a case for each event whose id is unknown, and return which those are."""
+        keys, stored = self._look_up(ids)
+        plain = _firsts(ids)
+        if any(stored):
+            plain &= np.array([data is None for data in stored])
+        stamps, receipts = stamps[plain], receipts[plain]
+        if not (count := len(stamps)):
+            return plain, []
+        self._write(keys, plain, OPEN, stamps[:, None], receipts)
+        nothing = np.zeros((count, self._task.width))
+        return plain, [(Steps(np.full(count, BIRTH, np.uint8), stamps, stamps, nothing, np.ones(count)), receipts)]
+
+    def join(self, rows: Sequence[LabelRow]) -> tuple[Flags, list[Lesson]]:
+        """Join each label that finds a lone open event and is in time for it, and return which those are."""
+        ids = [row.key for row in rows]
+        keys, stored = self._look_up(ids)
+        if not (sample := next((data for data in stored if data and data[0] == OPEN), None)):
+            return np.zeros(len(rows), np.bool_), []
+        size, blank = len(sample), bytes(len(sample))
+        held = b"".join([data if data and len(data) == size else blank for data in stored])
+        records = np.frombuffer(held, [("state", "u1"), ("stamp", "<f8"), ("receipt", "u1", size - _HEAD.size)])
+        layout = np.frombuffer(sample, np.uint8, LAYOUT_BYTES, _HEAD.size)
+
+        numbers = np.empty((len(rows), 4 + self._task.outputs))
+        numbers[:, 0] = served_at = records["stamp"]
+        numbers[:, 1] = at = np.array([row.stamp for row in rows])
+        numbers[:, 2] = [math.nan if row.time is None else row.time for row in rows]
+        numbers[:, 3] = [row.weight for row in rows]
+        null = math.nan if self._task.outputs == 1 else [math.nan] * self._task.outputs
+        numbers[:, 4:] = np.reshape([null if row.value is None else row.value for row in rows], (len(rows), -1))
+        plain = _firsts(ids) & (records["state"] == OPEN) & (records["receipt"][:, :LAYOUT_BYTES] == layout).all(axis=1)
+        plain &= (served_at <= at) & (at <= served_at + self._ttl) & ~np.isnan(numbers[:, 4])
+
+        numbers, receipts = numbers[plain], records["receipt"][plain]
+        if not (count := len(numbers)):
+            return plain, []
+        self._write(keys, plain, LABELLED, numbers, receipts)
+        columns = (numbers[:, 1], numbers[:, 0], as_vectors(numbers[:, 4:], self._task), numbers[:, 3])
+        steps = TRANSITIONS["open", "label"]
+        return plain, [(Steps(np.full(count, step, np.uint8), *columns), receipts) for step in steps]
+
+    def _write(self, keys: list[bytes], chosen: Flags, state: int, numbers: Floats, receipts: Bytes) -> None:
+        states = np.full((len(numbers), 1), state, np.uint8)
+        records = np.concatenate([states, np.ascontiguousarray(numbers, "<f8").view(np.uint8), receipts], axis=1)
+        values = records.view(f"V{records.shape[1]}").ravel().tolist()
+        self._changed.update(zip(compress(keys, chosen.tolist()), values, strict=True))
+
+
+def _firsts(ids: list[bytes]) -> Flags:
+    """Whether each is the first of its id."""
+    if len(set(ids)) == len(ids):
+        return np.ones(len(ids), np.bool_)
+    firsts = np.zeros(len(ids), np.bool_)
+    firsts[list(dict(zip(reversed(ids), reversed(range(len(ids))), strict=True)).values())] = True
+    return firsts
