@@ -13,7 +13,6 @@ from typing import Any, Literal, Self, get_args
 import msgspec
 import numpy as np
 from pydantic import ValidationError
-from xxhash import xxh3_64_intdigest
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.learner import Learner
@@ -21,6 +20,7 @@ from reweigh.experts.learning.outcomes import Events, Receipts, Step, Steps
 from reweigh.experts.learning.receipts import read_receipt
 from reweigh.experts.learning.settings import LearnerSettings
 from reweigh.experts.learning.stored import seal, unseal
+from reweigh.experts.segment import segment_hash
 from reweigh.experts.settings import parse_duration
 from reweigh.experts.task import Task, TaskKind
 from reweigh.experts.usercode import describe
@@ -103,7 +103,7 @@ class Ensemble:
         if all(errors):
             raise UsageError(f"every expert failed on this x; the first with {describe(errors[0])}") from errors[0]
         context = context_of(x, self._settings.context_fields)
-        hashed = _segment(segment)
+        hashed = segment_hash(segment)
         if key is not None:
             self._advance(now, time)
         served = self._learner.weights().serve(
@@ -223,11 +223,6 @@ def _key(id: object) -> str:
     if not isinstance(id, str | int | np.integer) or id == "":
         raise UsageError(f"id {id!r} is neither text nor an integer")
     return text_of(id)
-
-
-def _segment(value: object) -> int:
-    name = str(value) if isinstance(value, bool) else text_of(value)
-    return 0 if value is None or not name else xxh3_64_intdigest(name.encode())
 
 
 def _named(experts: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:

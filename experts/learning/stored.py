@@ -1,6 +1,7 @@
 """The envelope of everything that the learner stores: a kind, a format version, a checksum, then MessagePack."""
 
 import struct
+from collections.abc import Hashable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -47,7 +48,7 @@ def carry(old: NDArray[Any], new: NDArray[Any], source: NDArray[np.int64], axes:
     return new
 
 
-def places(names: tuple[str, ...], among: tuple[str, ...]) -> NDArray[np.int64]:
+def places(names: Sequence[Hashable], among: Sequence[Hashable]) -> NDArray[np.int64]:
     """Where each name stands in `among`, or -1."""
     place = {name: index for index, name in enumerate(among)}
     return np.array([place.get(name, -1) for name in names], dtype=np.int64)

@@ -1,12 +1,11 @@
 """Where a ledger partition stands: what it has read, and how much of its changelog it still needs."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 from msgspec import Struct, field
 
-from reweigh.streams.core.parcels import Section
+from reweigh.streams.core.parcels import OFFSET, SOURCE, Rows, Section, Source
 from reweigh.streams.core.shelves import Agenda, Notes
 from reweigh.streams.core.status import Tally
 
@@ -34,20 +33,41 @@ class Bookmark(Struct, array_like=True):
     tally: Tally = field(default_factory=Tally)
 
 
-def unseen(section: Section, notes: Notes) -> list[Any]:
-    """Drop the rows that intake has sent before, as it does after a crash, and note the rest as seen.
+class Seen:
+    """Drops the rows that intake has sent before, as it does after a crash.
 
     An id that is still held would be known anyway; offsets also catch rejects, and ids already forgotten.
     """
-    source, rows = section.source, section.rows
-    name = f"seen/{source.topic}/{source.partition}/{type(section).__struct_config__.tag}"
-    seen: dict[int, int] = notes.get(name, dict[int, int], {})
-    start = seen.pop(source.reading, 0)
-    if rows[-1].offset < start:
-        return []
-    seen[source.reading] = rows[-1].offset + 1
-    notes.set(name, seen if len(seen) <= READINGS_KEPT else dict(list(seen.items())[-READINGS_KEPT:]))
-    return rows if rows[0].offset >= start else rows[bisect_left([row.offset for row in rows], start) :]
+
+    def __init__(self, notes: Notes) -> None:
+        self._notes = notes
+        self._marks: dict[str, dict[int, int]] = {}
+        """For each input partition and kind of row: the next offset, by reading."""
+
+    def new_in(self, section: Section) -> Rows:
+        rows = section.rows
+        source, offset = rows.numbers[:, SOURCE].astype(np.intp), rows.numbers[:, OFFSET]
+        starts, ends = np.zeros((2, len(section.sources)))
+        np.maximum.at(ends, source, offset + 1)
+        for number, end in enumerate(ends.tolist()):
+            if end:
+                starts[number] = self._advance(section, section.sources[number], int(end))
+        new = offset >= starts[source]
+        return rows if new.all() else rows[np.flatnonzero(new)]
+
+    def put_back(self) -> None:
+        for name, marks in self._marks.items():
+            self._notes.set(name, dict(list(marks.items())[-READINGS_KEPT:]))
+        self._marks = {}
+
+    def _advance(self, section: Section, source: Source, end: int) -> int:
+        """Return where the mark stood."""
+        name = f"seen/{section.topic}/{source.partition}/{section.kind}"
+        if (marks := self._marks.get(name)) is None:
+            marks = self._marks[name] = self._notes.get(name, dict[int, int], {})
+        start = marks.pop(source.reading, 0)
+        marks[source.reading] = max(start, end)
+        return start
 
 
 class Checkpoints:

@@ -13,7 +13,6 @@ after which its case is stored as MessagePack.
 
 import math
 import struct
-from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
@@ -24,7 +23,7 @@ from reweigh.experts.learning.member import Flags
 from reweigh.experts.learning.outcomes import Floats, Steps
 from reweigh.experts.task import Task
 from reweigh.streams.core.life import BIRTH, TRANSITIONS, Case, Event, Label, as_vectors
-from reweigh.streams.core.parcels import LabelRow
+from reweigh.streams.core.parcels import STAMP, VALUE, WEIGHT, Rows
 from reweigh.streams.core.shelves import Shelf, Store
 
 PREFIX = b"c"
@@ -47,9 +46,14 @@ def decode_case(data: bytes, outputs: int) -> Case:
     state, stamp = _HEAD.unpack_from(data)
     if state == OPEN:
         return Case([Event(stamp, data[_HEAD.size :])])
-    at, time, weight, *value = numbers = struct.unpack_from(f"<{3 + outputs}d", data, _HEAD.size)
-    label = Label(at, value if outputs > 1 else value[0], None if math.isnan(time) else time, weight)
-    return Case([Event(stamp, data[_HEAD.size + 8 * len(numbers) :], label, at)])
+    numbers = struct.unpack_from(f"<{3 + outputs}d", data, _HEAD.size)
+    label = label_from(*numbers)
+    return Case([Event(stamp, data[_HEAD.size + 8 * len(numbers) :], label, label.stamp)])
+
+
+def label_from(stamp: float, time: float, weight: float, *value: float) -> Label:
+    said = None if math.isnan(value[0]) else value[0] if len(value) == 1 else list(value)
+    return Label(stamp, said, None if math.isnan(time) else time, weight)
 
 
 class Cases(Shelf[Case]):
@@ -70,32 +74,26 @@ class Cases(Shelf[Case]):
         nothing = np.zeros((count, self._task.width))
         return plain, [(Steps(np.full(count, BIRTH, np.uint8), stamps, stamps, nothing, np.ones(count)), receipts)]
 
-    def join(self, rows: Sequence[LabelRow]) -> tuple[Flags, list[Lesson]]:
+    def join(self, labels: Rows) -> tuple[Flags, list[Lesson]]:
         """Join each label that finds a lone open event and is in time for it, and return which those are."""
-        ids = [row.key for row in rows]
-        keys, stored = self._look_up(ids)
+        keys, stored = self._look_up(labels.keys)
         if not (sample := next((data for data in stored if data and data[0] == OPEN), None)):
-            return np.zeros(len(rows), np.bool_), []
+            return np.zeros(len(keys), np.bool_), []
         size, blank = len(sample), bytes(len(sample))
         held = b"".join([data if data and len(data) == size else blank for data in stored])
         records = np.frombuffer(held, [("state", "u1"), ("stamp", "<f8"), ("receipt", "u1", size - _HEAD.size)])
         layout = np.frombuffer(sample, np.uint8, LAYOUT_BYTES, _HEAD.size)
 
-        numbers = np.empty((len(rows), 4 + self._task.outputs))
-        numbers[:, 0] = served_at = records["stamp"]
-        numbers[:, 1] = at = np.array([row.stamp for row in rows])
-        numbers[:, 2] = [math.nan if row.time is None else row.time for row in rows]
-        numbers[:, 3] = [row.weight for row in rows]
-        null = math.nan if self._task.outputs == 1 else [math.nan] * self._task.outputs
-        numbers[:, 4:] = np.reshape([null if row.value is None else row.value for row in rows], (len(rows), -1))
-        plain = _firsts(ids) & (records["state"] == OPEN) & (records["receipt"][:, :LAYOUT_BYTES] == layout).all(axis=1)
-        plain &= (served_at <= at) & (at <= served_at + self._ttl) & ~np.isnan(numbers[:, 4])
-
-        numbers, receipts = numbers[plain], records["receipt"][plain]
+        served_at, at = records["stamp"], labels.numbers[:, STAMP]
+        plain = _firsts(labels.keys) & (records["state"] == OPEN) & ~np.isnan(labels.numbers[:, VALUE])
+        plain &= (records["receipt"][:, :LAYOUT_BYTES] == layout).all(axis=1)
+        plain &= (served_at <= at) & (at <= served_at + self._ttl)
+        records, numbers = records[plain], labels.numbers[plain]
         if not (count := len(numbers)):
             return plain, []
-        self._write(keys, plain, LABELLED, numbers, receipts)
-        columns = (numbers[:, 1], numbers[:, 0], as_vectors(numbers[:, 4:], self._task), numbers[:, 3])
+        served_at, receipts = records["stamp"], records["receipt"]
+        self._write(keys, plain, LABELLED, np.column_stack([served_at, numbers[:, STAMP:]]), receipts)
+        columns = (numbers[:, STAMP], served_at, as_vectors(numbers[:, VALUE:], self._task), numbers[:, WEIGHT])
         steps = TRANSITIONS["open", "label"]
         return plain, [(Steps(np.full(count, step, np.uint8), *columns), receipts) for step in steps]
 

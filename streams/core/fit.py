@@ -10,8 +10,7 @@ from reweigh.experts.learning.weights import Weights
 from reweigh.streams.config import Config
 from reweigh.streams.core.intake import columns_of
 from reweigh.streams.core.outcomes import TALLY_BYTES
-from reweigh.streams.core.parcels import MAX_KEPT_KEY_BYTES, EventRow
-from reweigh.streams.core.predictions import render
+from reweigh.streams.core.predictions import echoes, render
 from reweigh.streams.core.records import MAX_ECHO_BYTES, MAX_ID_BYTES
 from reweigh.streams.core.shelves import encode
 
@@ -25,11 +24,11 @@ def check_fit(config: Config, weights: Weights, record_bytes: Mapping[str, int])
     answers = np.full((1, len(columns.experts), task.width), LONGEST_NUMBER)
     context = np.zeros((1, len(columns.context)))
     receipts = weights.serve(Events(np.full_like(answers, 1 / task.width), np.zeros(1, np.uint64), context)).receipts
-    row = EventRow(0, b"", 0.0, "\0" * MAX_ID_BYTES, "-" * MAX_ECHO_BYTES, 0, b"")  # JSON takes six bytes for a NUL
-    (prediction,) = render(task, columns.experts, [row], answers, answers[:, 0], answers[:, :, 0], 2**63)
+    echoed = echoes(["\0" * MAX_ID_BYTES], ["-" * MAX_ECHO_BYTES])  # JSON takes six bytes for a NUL
+    (prediction,) = render(task, columns.experts, echoed, answers, answers[:, 0], answers[:, :, 0], 2**63)
     needs = {
         "predictions": MAX_ID_BYTES + len(prediction),
-        "routed": len(encode(columns)) + 3 * MAX_ID_BYTES + MAX_KEPT_KEY_BYTES + 2 * answers.nbytes + context.nbytes,
+        "routed": len(encode(columns)) + MAX_ID_BYTES + len(echoed[0]) + answers.nbytes + context.nbytes,
         "outcomes": len(receipts.layout) + TALLY_BYTES + receipts.rows.nbytes + 8 * task.width,
     }
     for role, size in needs.items():

@@ -1,14 +1,15 @@
 """Holding an event until the experts that answer on topics have answered, or their deadlines have passed."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from itertools import chain
 
 import numpy as np
 from msgspec import Struct, msgpack
 
 from reweigh.streams.config import Config
 from reweigh.streams.core.clock import Clock
-from reweigh.streams.core.parcels import AnswerRow, Columns, EventRow
+from reweigh.streams.core.parcels import ANSWERS, FURTHER, STAMP, Columns, Rows, align
 from reweigh.streams.core.shelves import Agenda, Changes, Shelf, Store
 from reweigh.streams.core.status import Tally
 
@@ -16,27 +17,21 @@ DUE_PER_BATCH = 20_000
 
 
 class Held(Struct, array_like=True):
-    row: EventRow
+    stamp: float
+    echo: bytes
+    numbers: list[float]
     columns: Columns
+
+
+class Answer(Struct, array_like=True):
+    stamp: float
+    expert: str
+    numbers: list[float]
 
 
 class Gathering(Struct, array_like=True):
     events: list[Held] = []
-    answers: list[AnswerRow] = []
-
-
-def align(rows: Sequence[EventRow], written: Columns, wanted: Columns, width: int) -> None:
-    """Rewrite rows' numbers under other names. An expert that a row does not name sleeps."""
-    if written == wanted:
-        return
-    names, wanted_names = (
-        [*((expert, part) for expert in columns.experts for part in range(width)), *columns.context]
-        for columns in (written, wanted)
-    )
-    positions = {name: position for position, name in enumerate(names)}
-    picks = [positions.get(name, len(names)) for name in wanted_names]
-    for row in rows:
-        row.numbers = np.append(np.frombuffer(row.numbers, "<f8"), np.nan)[picks].tobytes()
+    answers: list[Answer] = []
 
 
 class Gatherer:
@@ -64,27 +59,30 @@ class Gatherer:
         )
 
     def gather(
-        self,
-        events: list[EventRow],
-        answers: list[AnswerRow],
-        predicted: Callable[[list[AnswerRow]], list[bool]],
-        changes: Changes,
-    ) -> list[EventRow]:
+        self, events: list[Rows], answers: list[Rows], predicted: Callable[[Rows], list[bool]], changes: Changes
+    ) -> list[Rows]:
         """Take a batch, and return the events that are now ready, with their answers filled in."""
         now = self._clock.read_to(self._topics)
         due = self._waits.due(now, DUE_PER_BATCH, changes)
         if not (self.deadlines or due):
             return events
-        with self._shelf.edit([*due, *(row.key for row in events), *(row.key for row in answers)]) as gatherings:
-            for answer, late in zip(answers, predicted(answers), strict=True):
-                self._hear(gatherings[answer.key], answer, late)
-            for row in events:
-                held = gatherings[row.key].events
-                if any(abs(other.row.stamp - row.stamp) <= self._ttl for other in held):
+        with self._shelf.edit(chain(due, *(rows.keys for rows in (*events, *answers)))) as gatherings:
+            for rows in answers:
+                for (key, expert, numbers), late in zip(rows.each(), predicted(rows), strict=True):
+                    self._hear(key, gatherings[key], Answer(numbers[STAMP], expert.decode(), numbers[FURTHER:]), late)
+            for key, echo, numbers in chain.from_iterable(rows.each() for rows in events):
+                held = gatherings[key].events
+                if any(abs(other.stamp - numbers[STAMP]) <= self._ttl for other in held):
                     self._tally.repeats += 1
                 else:
-                    held.append(Held(row, self._columns))
-            return [row for key, gathering in gatherings.items() for row in self._release(key, gathering, now)]
+                    held.append(Held(numbers[STAMP], echo, numbers, self._columns))
+            ready = [
+                (key, held) for key, gathering in gatherings.items() for held in self._release(key, gathering, now)
+            ]
+        if not ready:
+            return []
+        table = np.array([held.numbers for _, held in ready])
+        return [Rows([key for key, _ in ready], [held.echo for _, held in ready], table)]
 
     def forget(self, horizon: float, changes: Changes) -> None:
         """Drop the answers whose events never came."""
@@ -96,7 +94,7 @@ class Gatherer:
     def put_back(self, changes: Changes) -> None:
         self._shelf.put_back(changes)
 
-    def _hear(self, gathering: Gathering, answer: AnswerRow, late: bool) -> None:
+    def _hear(self, key: bytes, gathering: Gathering, answer: Answer, late: bool) -> None:
         if late:
             self._tally.late_answers += 1
         elif not any(
@@ -104,31 +102,32 @@ class Gatherer:
             for other in gathering.answers
         ):
             gathering.answers.append(answer)
-            self._unclaimed.add(answer.stamp, answer.key)
+            self._unclaimed.add(answer.stamp, key)
 
-    def _release(self, key: bytes, gathering: Gathering, now: float) -> list[EventRow]:
-        ready = []
-        for held in list(gathering.events):
-            row = held.row
-            own = [answer for answer in gathering.answers if abs(answer.stamp - row.stamp) <= self._ttl]
+    def _release(self, key: bytes, gathering: Gathering, now: float) -> list[Held]:
+        ready, waiting = [], []
+        for held in gathering.events:
+            own = [answer for answer in gathering.answers if abs(answer.stamp - held.stamp) <= self._ttl]
             heard = {answer.expert for answer in own}
-            wait = max((row.stamp + limit for name, limit in self.deadlines.items() if name not in heard), default=None)
-            if wait is not None and wait > now:
-                self._waits.add(wait, key)
+            ends = [held.stamp + limit for name, limit in self.deadlines.items() if name not in heard]
+            if ends and max(ends) > now:
+                self._waits.add(max(ends), key)
+                waiting.append(held)
                 continue
-            gathering.events.remove(held)
             gathering.answers = [answer for answer in gathering.answers if answer not in own]
-            align([row], held.columns, self._columns, self._width)
+            if held.columns != self._columns:
+                (held.numbers,) = align(np.array([held.numbers]), held.columns, self._columns, self._width).tolist()
             for answer in own:
-                self._fill(row, answer)
-            ready.append(row)
+                self._fill(held, answer)
+            ready.append(held)
+        gathering.events = waiting
         return ready
 
-    def _fill(self, row: EventRow, answer: AnswerRow) -> None:
+    def _fill(self, held: Held, answer: Answer) -> None:
         if answer.expert not in self._columns.experts:
             return
-        if answer.stamp > row.stamp + self.deadlines.get(answer.expert, 0.0) + 1e-4:  # stamps are whole milliseconds
+        if answer.stamp > held.stamp + self.deadlines.get(answer.expert, 0.0) + 1e-4:  # stamps are whole milliseconds
             self._tally.late_answers += 1
             return
-        start = self._columns.experts.index(answer.expert) * len(answer.numbers)
-        row.numbers = row.numbers[:start] + answer.numbers + row.numbers[start + len(answer.numbers) :]
+        start = ANSWERS + self._columns.experts.index(answer.expert) * self._width
+        held.numbers[start : start + self._width] = answer.numbers

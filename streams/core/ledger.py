@@ -15,24 +15,25 @@ from reweigh.experts.learning.member import Flags
 from reweigh.experts.learning.outcomes import Events, Floats, Receipts, Step
 from reweigh.experts.learning.weights import Weights
 from reweigh.streams.config import Config
-from reweigh.streams.core.bookmark import Bookmark, Checkpoints, unseen
-from reweigh.streams.core.cases import LAYOUT_BYTES, Bytes, Cases, Lesson
+from reweigh.streams.core.bookmark import Bookmark, Checkpoints, Seen
+from reweigh.streams.core.cases import LAYOUT_BYTES, Bytes, Cases, Lesson, label_from
 from reweigh.streams.core.clock import Clock
-from reweigh.streams.core.gather import DUE_PER_BATCH, Gatherer, align
+from reweigh.streams.core.gather import DUE_PER_BATCH, Gatherer
 from reweigh.streams.core.intake import columns_of
 from reweigh.streams.core.life import Case, Label, Life, to_steps
 from reweigh.streams.core.outcomes import OUTCOME, Outcomes, to_records
 from reweigh.streams.core.parcels import (
-    AnswerRow,
-    AnswerRows,
+    ANSWERS,
+    OFFSET,
+    SEGMENT,
+    SOURCE,
+    STAMP,
     Columns,
-    EventRow,
-    EventRows,
-    LabelRow,
-    LabelRows,
     Original,
     Parcel,
-    Source,
+    Rows,
+    Section,
+    align,
 )
 from reweigh.streams.core.predictions import render
 from reweigh.streams.core.records import Reason
@@ -82,6 +83,7 @@ class Ledger:
         self.bookmark: Bookmark = self._notes.get("bookmark", Bookmark, Bookmark())
         self._layouts: list[bytes] = self._notes.get(LAYOUTS, list[bytes], [])
         self._checkpoints = Checkpoints(self._notes, config.labels.ttl)
+        self._seen = Seen(self._notes)
         self._clock = Clock()
         self._cases = Cases(store, self._task, config.labels.ttl)
         self._expiries = Agenda(store, b"C", width=1.0)
@@ -100,7 +102,8 @@ class Ledger:
         """Move the clock. Return whether there is any work; if not, the parcels need no `apply`, and no commit."""
         for parcel in parcels:
             for section in parcel.sections:
-                self._clock.hold_back(section.source.topic, section.source.partition, section.earliest)
+                for source in section.sources:
+                    self._clock.hold_back(section.topic, source.partition, source.earliest)
             for watermark in parcel.watermarks:
                 self._clock.hear(watermark)
         return any(parcel.sections for parcel in parcels) or self.is_due
@@ -108,12 +111,17 @@ class Ledger:
     def apply(self, parcels: Sequence[Parcel], weights: Weights, routed: int, changelog: int) -> Batch:
         """Handle parcels that `hear_time` has seen. They end at offset `routed`; the changelog ends at `changelog`."""
         batch = Batch()
-        events, labels, answers = self._unpack(parcels, batch)
-        events = self._gatherer.gather(events, answers, self._predicted, batch.changes)
-        if events:
-            self._predict(events, weights, batch)
-        if labels:
-            self._join(labels, batch)
+        new = self._unpack(parcels)
+        for section, rows in new["rejects"]:
+            for reason, text, numbers in rows.each():
+                batch.rejects.append(
+                    (*msgpack.decode(reason, type=tuple[Reason, str]), _origin(section, text, numbers))
+                )
+        events, answers = ([rows for _, rows in new[kind]] for kind in ("events", "answers"))
+        if events := self._gatherer.gather(events, answers, self._predicted, batch.changes):
+            self._predict(Rows.join(events), weights, batch)
+        if new["labels"]:
+            self._join(new["labels"], batch)
         self._expire(batch)
         self.bookmark.tally.rejects += len(batch.rejects)
         self._report(batch)
@@ -137,48 +145,37 @@ class Ledger:
                 " put those back, or give this config another name"
             )
 
-    def _unpack(
-        self, parcels: Sequence[Parcel], batch: Batch
-    ) -> tuple[list[EventRow], list[tuple[Source, list[LabelRow]]], list[AnswerRow]]:
-        events, labels, answers = [], [], []
+    def _unpack(self, parcels: Sequence[Parcel]) -> dict[str, list[tuple[Section, Rows]]]:
+        """Return the rows not seen before, by kind."""
+        new = defaultdict[str, list[tuple[Section, Rows]]](list)
         for parcel in parcels:
             self._check_task(parcel.columns)
             for section in parcel.sections:
-                source, rows = section.source, unseen(section, self._notes)
-                if isinstance(section, EventRows):
-                    align(rows, parcel.columns, self._columns, self._task.width)
-                    events += rows
-                elif isinstance(section, LabelRows):
-                    labels += [(source, rows)] if rows else []
-                elif isinstance(section, AnswerRows):
-                    answers += rows
-                else:
-                    for row in rows:
-                        origin = Origin(source.topic, source.partition, row.offset, row.original)
-                        batch.rejects.append((row.reason, row.detail, origin))
-        return events, labels, answers
+                if rows := self._seen.new_in(section):
+                    if section.kind == "events":
+                        rows.numbers = align(rows.numbers, parcel.columns, self._columns, self._task.width)
+                    new[section.kind].append((section, rows))
+        return new
 
-    def _predicted(self, answers: list[AnswerRow]) -> list[bool]:
-        cases = self._cases.read([answer.key for answer in answers])
-        return [bool(self._life.event_near(case, answer.stamp)) for case, answer in zip(cases, answers, strict=True)]
+    def _predicted(self, answers: Rows) -> list[bool]:
+        cases, stamps = self._cases.read(answers.keys), answers.numbers[:, STAMP].tolist()
+        return [bool(self._life.event_near(case, stamp)) for case, stamp in zip(cases, stamps, strict=True)]
 
-    def _predict(self, rows: list[EventRow], weights: Weights, batch: Batch) -> None:
+    def _predict(self, rows: Rows, weights: Weights, batch: Batch) -> None:
         experts, width = self._columns.experts, self._task.width
-        numbers = np.frombuffer(bytearray().join([row.numbers for row in rows]), "<f8").reshape(len(rows), -1)
-        answers = np.ascontiguousarray(numbers[:, : len(experts) * width]).reshape(len(rows), len(experts), width)
-        context = np.ascontiguousarray(numbers[:, len(experts) * width :])
-        served = weights.serve(Events(answers, np.array([row.segment for row in rows], np.uint64), context))
-        keys, stamps = [row.key for row in rows], np.array([row.stamp for row in rows])
-        blend = [answers, served.prediction, served.weights]
-
-        new = self._begin(keys, stamps, self._to_stored(served.receipts))
+        end = ANSWERS + len(experts) * width
+        answers = rows.numbers[:, ANSWERS:end].copy().reshape(len(rows), len(experts), width)
+        served = weights.serve(
+            Events(answers, rows.numbers[:, SEGMENT].astype(np.uint64), rows.numbers[:, end:].copy())
+        )
+        prediction, used = served.prediction, served.weights
+        new = self._begin(rows.keys, rows.numbers[:, STAMP], self._to_stored(served.receipts))
         if not new.all():
-            rows, keys, stamps = list(compress(rows, new)), list(compress(keys, new)), stamps[new]
-            blend = [column[new] for column in blend]
+            rows, answers, prediction, used = rows[np.flatnonzero(new)], answers[new], prediction[new], used[new]
         if rows:
-            self._expiries.add_all(stamps, keys)
-            batch.predictions = render(self._task, experts, rows, blend[0], blend[1], blend[2], weights.version)
-            batch.keys, batch.stamps = keys, stamps
+            batch.keys, batch.stamps = rows.keys, rows.numbers[:, STAMP]
+            batch.predictions = render(self._task, experts, rows.texts, answers, prediction, used, weights.version)
+            self._expiries.add_all(batch.stamps, rows.keys)
 
     def _begin(self, keys: list[bytes], stamps: Floats, receipts: Bytes) -> Flags:
         """Return which events are new, and so get a prediction."""
@@ -192,19 +189,21 @@ class Ledger:
                 ]
         return new
 
-    def _join(self, labels: list[tuple[Source, list[LabelRow]]], batch: Batch) -> None:
-        plain, lessons = self._cases.join(list(chain.from_iterable(rows for _, rows in labels)))
+    def _join(self, parts: list[tuple[Section, Rows]], batch: Batch) -> None:
+        labels = Rows.join([rows for _, rows in parts])
+        plain, lessons = self._cases.join(labels)
         self._lessons += lessons
         self.bookmark.tally.matched += int(np.count_nonzero(plain))
         if plain.all():
             return
-        others = list(compress(((source, row) for source, rows in labels for row in rows), (~plain).tolist()))
-        with self._editing(row.key for _, row in others) as cases:
-            for source, row in others:
-                case, label = cases[row.key], Label(row.stamp, row.value, row.time, row.weight)
+        others = labels[np.flatnonzero(~plain)]
+        sections = compress(chain.from_iterable([section] * len(rows) for section, rows in parts), (~plain).tolist())
+        with self._editing(others.keys) as cases:
+            for section, (key, text, numbers) in zip(sections, others.each(), strict=True):
+                case, label = cases[key], label_from(*numbers[STAMP:])
                 if not self._life.label(case, label):
-                    label.record = encode(Origin(source.topic, source.partition, row.offset, row.original))
-                    self._expiries.add(label.stamp, row.key)
+                    label.record = encode(_origin(section, text, numbers))
+                    self._expiries.add(label.stamp, key)
                     if len(case.waiting) > MAX_WAITING_LABELS:
                         self.bookmark.tally.waiting_labels -= 1
                         _reject(case.waiting.pop(0), Reason.TOO_MANY_LABELS, batch)
@@ -261,6 +260,7 @@ class Ledger:
         bookmark = self.bookmark
         bookmark.batch += 1
         bookmark.routed = routed
+        self._seen.put_back()
         self._cases.put_back(changes)
         self._gatherer.put_back(changes)
         for agenda in self._agendas:
@@ -269,6 +269,11 @@ class Ledger:
         bookmark.latest = max(bookmark.latest, *(agenda.latest for agenda in self._agendas))
         self._notes.set("bookmark", bookmark)
         self._notes.put_back(changes)
+
+
+def _origin(section: Section, text: bytes, numbers: list[float]) -> Origin:
+    partition = section.sources[int(numbers[SOURCE])].partition
+    return Origin(section.topic, partition, int(numbers[OFFSET]), msgpack.decode(text, type=Original))
 
 
 def _reject(label: Label, reason: Reason, batch: Batch) -> None:

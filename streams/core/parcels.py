@@ -1,15 +1,37 @@
-"""What intake sends the ledger on the `routed` topic."""
+"""What intake sends the ledger on the `routed` topic.
 
-from collections.abc import Iterator
+Rows travel as columns: a key, a text, and numbers that begin with the row's source, offset and stamp.
+
+| kind | key | text | further numbers |
+|---|---|---|---|
+| events | the id | its prediction's JSON, as far as `id` and `time` | the segment; the answers; the context fields |
+| labels | the id | the `Original` | the time, or NaN; the weight; the value, or NaN for null |
+| answers | the id | the expert's name | the answer |
+| rejects | the reason and its detail | the `Original` | |
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
-from msgspec import Struct
+import numpy as np
+from msgspec import Struct, msgpack
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
+from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.receipts import pick
+from reweigh.experts.learning.stored import places
 from reweigh.streams.core.formats import Format
-from reweigh.streams.core.records import LabelValue, Reason
 
 MAX_KEPT_KEY_BYTES = 1024
+
+SOURCE, OFFSET, STAMP, FURTHER = range(4)
+SEGMENT, ANSWERS = FURTHER, FURTHER + 1
+TIME, WEIGHT, VALUE = FURTHER, FURTHER + 1, FURTHER + 2
+
+Kind = Literal["events", "labels", "answers", "rejects"]
 
 
 class Original(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -35,76 +57,59 @@ class Original(Struct, array_like=True, omit_defaults=True, gc=False):
         return Original(key, value, [], self.cut_from or self.size)
 
 
-class EventRow(Struct, array_like=True, gc=False):
-    offset: int
-    key: bytes
-    stamp: float
-    id: str | int
-    time: Any
-    segment: int
-    numbers: bytes
-    """The answers, then the context fields, as float64 in the order of the parcel's `Columns`."""
+@dataclass(slots=True)
+class Rows:
+    keys: list[bytes]
+    texts: list[bytes]
+    numbers: Floats
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, which: slice | NDArray[np.intp]) -> "Rows":
+        if isinstance(which, slice):
+            return Rows(self.keys[which], self.texts[which], self.numbers[which])
+        keys, texts, chosen = self.keys, self.texts, which.tolist()
+        return Rows([keys[at] for at in chosen], [texts[at] for at in chosen], self.numbers.take(which, axis=0))
+
+    def each(self) -> Iterator[tuple[bytes, bytes, list[float]]]:
+        return zip(self.keys, self.texts, self.numbers.tolist(), strict=True)
+
+    @staticmethod
+    def join(parts: Sequence["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return parts[0]
+        keys, texts = chain(*(part.keys for part in parts)), chain(*(part.texts for part in parts))
+        return Rows(list(keys), list(texts), np.concatenate([part.numbers for part in parts]))
 
 
-class LabelRow(Struct, array_like=True, gc=False):
-    offset: int
-    key: bytes
-    stamp: float
-    value: LabelValue
-    time: float | None
-    weight: float
-    original: Original
+class Source(Struct, array_like=True, gc=False):
+    """An input partition that rows were read from."""
 
-
-class AnswerRow(Struct, array_like=True, gc=False):
-    offset: int
-    key: bytes
-    stamp: float
-    expert: str
-    numbers: bytes
-
-
-class RejectRow(Struct, array_like=True, gc=False):
-    offset: int
-    reason: Reason
-    detail: str
-    original: Original
-
-
-class Source(Struct, array_like=True, frozen=True):
-    """An input partition."""
-
-    topic: str
     partition: int
     reading: int
     """Names one pass through it. Within a reading an offset always means the same record."""
-
-
-class Rows(Struct, array_like=True):
-    """Rows of one kind from one source, in the order of their offsets."""
-
-    source: Source
     earliest: float
     """The earliest stamp read along with them."""
 
 
-class EventRows(Rows, tag="e"):
-    rows: list[EventRow]
+class Section(Struct, array_like=True):
+    """Rows of one kind from one topic. Each source's are in the order of their offsets."""
 
+    kind: Kind
+    topic: str
+    sources: list[Source]
+    keys: list[bytes]
+    texts: list[bytes]
+    numbers: bytes
 
-class LabelRows(Rows, tag="l"):
-    rows: list[LabelRow]
+    @classmethod
+    def of(cls, kind: Kind, topic: str, sources: list[Source], rows: Rows) -> "Section":
+        return cls(kind, topic, sources, rows.keys, rows.texts, rows.numbers.astype("<f8", copy=False).tobytes())
 
-
-class AnswerRows(Rows, tag="a"):
-    rows: list[AnswerRow]
-
-
-class RejectRows(Rows, tag="r"):
-    rows: list[RejectRow]
-
-
-Section = EventRows | LabelRows | AnswerRows | RejectRows
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.keys, self.texts, np.frombuffer(self.numbers, "<f8").reshape(len(self.keys), -1))
 
 
 class Watermark(Struct, array_like=True):
@@ -133,17 +138,28 @@ class Parcel(Struct, array_like=True):
 PARCEL = Format[Parcel]("a record of the routed topic", b"rwR", 1, Parcel)
 
 
+def align(events: Floats, written: Columns, wanted: Columns, width: int) -> Floats:
+    """Return events' numbers under other names. An expert that they do not name sleeps."""
+    if written == wanted:
+        return events
+    names, wanted_names = (
+        [*range(ANSWERS), *((expert, part) for expert in columns.experts for part in range(width)), *columns.context]
+        for columns in (written, wanted)
+    )
+    return pick(events, places(wanted_names, names))
+
+
 def pack(parcel: Parcel, record_bytes: int) -> Iterator[bytes]:
     """Encode a parcel as records that fit, in order, with the watermarks after the rows that they speak for."""
     data = PARCEL.encode(parcel)
     if len(data) <= record_bytes:
         yield data
     else:
-        for part in _divide(parcel, record_bytes):
+        for part in _divide(parcel, len(data) - record_bytes):
             yield from pack(part, record_bytes)
 
 
-def _divide(parcel: Parcel, record_bytes: int) -> list[Parcel]:
+def _divide(parcel: Parcel, excess: int) -> list[Parcel]:
     columns, sections, watermarks = parcel.columns, parcel.sections, parcel.watermarks
     if sections and watermarks:
         return [Parcel(columns, sections, []), Parcel(columns, [], watermarks)]
@@ -151,15 +167,23 @@ def _divide(parcel: Parcel, record_bytes: int) -> list[Parcel]:
         return [Parcel(columns, [], half) for half in _halves(watermarks)]
     if len(sections) > 1:
         return [Parcel(columns, half, []) for half in _halves(sections)]
-    section: Any = sections[0]
-    if len(section.rows) > 1:
-        return [Parcel(columns, [replace(section, rows=half)], []) for half in _halves(section.rows)]
+    (section,) = sections
+    if len(section.keys) > 1 or len(section.sources) > 1:
+        return [Parcel(columns, [_only(section, half)], []) for half in _halves(section.rows) if half]
     # A lone row is too large only by the user's record in it: a worker checks at its start that all else fits.
-    row = section.rows[0]
-    excess = len(PARCEL.encode(parcel)) - record_bytes
-    shorter = replace(row, original=row.original.fitted(row.original.size - excess - 16))
-    return [Parcel(columns, [replace(section, rows=[shorter])], [])]
+    original = msgpack.decode(section.texts[0], type=Original)
+    return [
+        Parcel(columns, [replace(section, texts=[msgpack.encode(original.fitted(original.size - excess - 16))])], [])
+    ]
 
 
-def _halves(items: list[Any]) -> tuple[list[Any], list[Any]]:
+def _only(section: Section, rows: Rows) -> Section:
+    """Some of a section's rows, with just the sources that they name."""
+    numbers = rows.numbers.copy()
+    named, numbers[:, SOURCE] = np.unique(numbers[:, SOURCE].astype(int), return_inverse=True)
+    sources = [section.sources[number] for number in named]
+    return Section.of(section.kind, section.topic, sources, Rows(rows.keys, rows.texts, numbers))
+
+
+def _halves(items: Any) -> tuple[Any, Any]:
     return items[: len(items) // 2], items[len(items) // 2 :]

@@ -13,31 +13,37 @@ import orjson
 
 from reweigh.experts.learning.outcomes import Floats
 from reweigh.experts.task import Task
-from reweigh.streams.core.parcels import EventRow
 
 _encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class _Echo(msgspec.Struct, gc=False):
+    id: str | int
+    time: Any
+
+
+def echoes(ids: list[Any], times: list[Any]) -> list[bytes]:
+    """The start of each event's prediction: an object that is not closed yet."""
+    return _encode_lines(map(_Echo, ids, times)).split(b"}\n")[:-1]
 
 
 def render(
     task: Task,
     experts: Sequence[str],
-    rows: Sequence[EventRow],
+    echoed: list[bytes],
     answers: Floats,
     predictions: Floats,
     weights: Floats,
     version: int,
 ) -> list[bytes]:
-    if not rows:
-        return []
     by_expert = _object(experts)
     if (weights == weights[0]).all():
-        shown_weights = [by_expert % tuple(_numbers(weights[0]))] * len(rows)
+        shown_weights = [by_expert % tuple(_numbers(weights[0]))] * len(echoed)
     else:
         shown_weights = _fill(by_expert, *map(_numbers, weights.T))
     return _fill(
-        b'{"id":%b,"time":%b,"prediction":%b,"experts":' + by_expert + b',"weights":%%b,"version":%d}' % version,
-        _values([row.id for row in rows]),
-        _values([row.time for row in rows]),
+        b'%b,"prediction":%b,"experts":' + by_expert + b',"weights":%%b,"version":%d}' % version,
+        echoed,
         _vectors(task, predictions),
         *(_vectors(task, answers[:, expert]) for expert in range(len(experts))),
         shown_weights,
@@ -51,10 +57,6 @@ def _object(names: Sequence[str]) -> bytes:
 
 def _fill(template: bytes, *columns: list[bytes]) -> list[bytes]:
     return list(map(template.__mod__, zip(*columns, strict=True)))
-
-
-def _values(values: list[Any]) -> list[bytes]:
-    return _encode_lines(values).split(b"\n")[:-1]
 
 
 def _numbers(numbers: Floats) -> list[bytes]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import orjson
 from pydantic_core import from_json
-from xxhash import xxh3_64_intdigest
 
 from reweigh.experts.task import Task
 
@@ -111,7 +110,7 @@ def read_time(written: object) -> float:
 def check_echoes(written: list[Any]) -> None:
     """Check events' times, which are only echoed, and so may be any small values."""
     with suppress(orjson.JSONEncodeError):
-        if set(map(type, written)) == {float} or max(map(len, map(orjson.dumps, written))) <= MAX_ECHO_BYTES:
+        if set(map(type, written)) <= {float} or max(map(len, map(orjson.dumps, written))) <= MAX_ECHO_BYTES:
             return
     raise BadRecord(Reason.BAD_TIME, f"an event's time may take at most {MAX_ECHO_BYTES} bytes")
 
@@ -120,15 +119,6 @@ def read_weight(written: object) -> float:
     if (type(written) is float or type(written) is int) and 0 <= written <= MAX_WEIGHT:
         return float(written)
     raise BadRecord(Reason.BAD_WEIGHT, f"weight must be a number from 0 to {MAX_WEIGHT:g}")
-
-
-def segment_hash(value: object) -> int:
-    """Name a segment by a number, which is 0 for none. As with ids, `7`, `7.0` and `"7"` are one segment."""
-    if value is None or value == "" or isinstance(value, dict | list):
-        return 0
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return xxh3_64_intdigest(str(value).encode()) or 1
 
 
 def label_reader(task: Task) -> Callable[[Any], LabelValue]:

@@ -22,7 +22,7 @@ async def find_case(config: Config, key: bytes) -> tuple[Case, list[bytes]]:
         partitions = (await partition_counts(admin)).get(config.topic("pending"))
     if not partitions:
         return Case(), []
-    place = TopicPartition(config.topic("pending"), partitions_of([key], partitions)[0])
+    place = TopicPartition(config.topic("pending"), partitions_of([key], partitions).item())
     case_key, layouts_key = cases.PREFIX + key, Notes.PREFIX + LAYOUTS.encode()
     found: Changes = dict.fromkeys((case_key, layouts_key))
     async with connected(config, Reader, partition_bytes=8 << 20) as reader:

@@ -9,14 +9,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
 
 from aiokafka import TopicPartition
 from aiokafka.structs import OffsetAndMetadata
 
 from reweigh.experts.adapters.panel import Panel
 from reweigh.streams.core.clock import ANSWER_IN_FLIGHT_S, IDLE_AFTER_S, IN_FLIGHT_S, Progress
-from reweigh.streams.core.intake import Sorter
+from reweigh.streams.core.intake import Slice, Sorter
 from reweigh.streams.core.parcels import Source, Watermark, pack
 from reweigh.streams.kafka.connection import TROUBLE, client_options
 from reweigh.streams.kafka.reader import Reader, Span
@@ -24,19 +24,21 @@ from reweigh.streams.kafka.stage import Shared, Stage, log
 from reweigh.streams.kafka.writer import Record, Writer
 
 COMMIT_EVERY_S = 1.0
+LABEL_BEAT_S = 0.2
+"""No prediction waits for a label, so most rounds are spared the cost of reading any."""
 ROUND_S = 1.0
 """Rounds are sized to take about this long at most, however slow the experts."""
 FIRST_ROUND, LARGEST_ROUND = 256, 65_536
-SLICE_RECORDS = 1000
-"""A round is decoded and packed this many records at a time, which stay in the processor's cache."""
-ROUTED_BATCH_BYTES = 128 << 10
+SLICE_RECORDS = 2000
+"""A round is decoded and packed about this many records at a time, which stay in the processor's cache."""
+ROUTED_BATCH_BYTES = 256 << 10
 """The ledger fetches whole batches, so these bound how many rows it holds at once."""
 READING_TAG = "reweigh/1/"
 
 
 @dataclass
 class Input:
-    source: Source
+    reading: int
     progress: Progress
     committed: int
     front: float = math.inf
@@ -45,16 +47,16 @@ class Input:
     def stored(self, offset: int) -> OffsetAndMetadata:
         """The reading is kept beside the offset. Deleting the topic, or moving the offset by hand, erases it; then
         a new reading begins, and offsets seen before no longer mark a record as a repeat."""
-        return OffsetAndMetadata(offset, f"{READING_TAG}{self.source.reading}")
+        return OffsetAndMetadata(offset, f"{READING_TAG}{self.reading}")
 
 
 class Intake(Stage):
     name = "intake"
-    pace = 0.025
+    pace = 0.028
 
     def __init__(self, shared: Shared, panel: Panel) -> None:
         config = shared.config
-        super().__init__(shared, config.input_topics, Reader(512 << 10, 4 << 20, **client_options(config)))
+        super().__init__(shared, config.input_topics, Reader(256 << 10, 4 << 20, **client_options(config)))
         self.reader.record_limit = FIRST_ROUND
         self._panel = panel
         self._ledgers = shared.upkeep.topics.partitions["routed"]
@@ -62,7 +64,7 @@ class Intake(Stage):
         self._writer: Writer | None = None
         deadlines = [config.experts[name].deadline or 0.0 for name in config.answer_topics]
         self._tick = min([1.0, *(max(0.04, deadline / 4) for deadline in deadlines)])
-        self._ticked_at = self._committed_at = 0.0
+        self._ticked_at = self._committed_at = self._next_labels_at = 0.0
 
     async def prepare(self) -> None:
         for place in self._inputs.keys() - self.assigned:
@@ -75,25 +77,30 @@ class Intake(Stage):
             await self._open(unopened)
 
     async def poll(self) -> list[Span]:
-        """In a backlog, labels wait for the events stamped before them, so they are learned in the order they came."""
+        """Labels wait for their beat. In a backlog they also wait for the events stamped before them, so that they are
+        learned in the order they came."""
         fronts = [input_.front for place, input_ in self._inputs.items() if place.topic == self.config.events_topic]
-        front = min(fronts, default=math.inf)
-        self.reader.until = {place: front for place in self._inputs if place.topic in self.config.label_topics}
-        return await self.reader.poll(self._tick)
+        rest = self._next_labels_at - time.monotonic()
+        until = -math.inf if rest > 0 else min(fronts, default=math.inf)
+        self.reader.until = {place: until for place in self._inputs if place.topic in self.config.label_topics}
+        spans = await self.reader.poll(min(self._tick, rest + 0.001) if rest > 0 else self._tick)
+        labels = [span for span in spans if span.records and span.partition in self.reader.until]
+        if labels and not any(span.backlog for span in labels):
+            self._next_labels_at = time.monotonic() + LABEL_BEAT_S
+        return spans
 
     async def handle(self, spans: list[Span]) -> None:
         if self._writer is None:
             return
         began, count = time.monotonic(), sum(len(span.records) for span in spans)
         records: dict[TopicPartition, list[Record]] = defaultdict(list)
-        sorter, sorted_ = self._new_sorter(), 0
-        for span in spans:
-            for source, slice_, earliest in self._slices(span):
-                sorter.read(source, slice_, earliest)
-                if (sorted_ := sorted_ + len(slice_)) >= SLICE_RECORDS:
-                    await self._pack(sorter, [], records)
-                    sorter, sorted_ = self._new_sorter(), 0
-        await self._pack(sorter, self._watermarks(), records)
+        slices: list[Slice] = []
+        for slice_ in chain.from_iterable(map(self._slices, spans)):
+            if sum(len(other.records) for other in slices) >= SLICE_RECORDS // 2:
+                await self._pack(slices, [], records)
+                slices = []
+            slices.append(slice_)
+        await self._pack(slices, self._watermarks(), records)
         self._size_next_round(count, time.monotonic() - began)
         try:
             await self._writer.send(records)
@@ -113,19 +120,17 @@ class Intake(Stage):
         super().forget(place)
         self._inputs.pop(place, None)
 
-    def _new_sorter(self) -> Sorter:
-        return Sorter(self.config, self._ledgers, self._panel.accept)
-
     async def _pack(
-        self, sorter: Sorter, watermarks: list[Watermark], records: dict[TopicPartition, list[Record]]
+        self, slices: list[Slice], watermarks: list[Watermark], records: dict[TopicPartition, list[Record]]
     ) -> None:
+        sorter = Sorter(self.config, self._ledgers, self._panel.accept, slices)
         if sorter.events:
             sorter.answered(await self._panel.ask(sorter.events))
         routed, limit = self.config.topic("routed"), self.shared.upkeep.topics.record_bytes["routed"]
         for number, parcel in sorter.parcels(watermarks).items():
             records[TopicPartition(routed, number)] += [(None, value, []) for value in pack(parcel, limit)]
 
-    def _slices(self, span: Span) -> Iterator[tuple[Source, list[Any], float]]:
+    def _slices(self, span: Span) -> Iterator[Slice]:
         """Yield a span's records with their earliest stamp, and note how far that has read the partition."""
         if span.out_of_range:
             self.forget(span.partition)
@@ -141,7 +146,8 @@ class Intake(Stage):
             earliest = min([record.timestamp for record in span.records]) / 1000
             input_.progress.read(earliest, span.asked_at)
             for start in range(0, len(span.records), SLICE_RECORDS):
-                yield input_.source, span.records[start : start + SLICE_RECORDS], earliest
+                source = Source(span.partition.partition, input_.reading, earliest)
+                yield Slice(span.partition.topic, source, span.records[start : start + SLICE_RECORDS])
         if span.end >= span.highwater:
             input_.progress.at_end(span.asked_at)
 
@@ -185,11 +191,7 @@ class Intake(Stage):
             lost[place] = start - offset
             is_answers = place.topic in self.config.answer_topics.values()
             opened[place] = Input(
-                Source(
-                    place.topic,
-                    place.partition,
-                    int(reading) if reading.isdigit() and reading != note else secrets.randbits(63),
-                ),
+                int(reading) if reading.isdigit() and reading != note else secrets.randbits(63),
                 Progress(0.0, ANSWER_IN_FLIGHT_S) if is_answers else Progress(IDLE_AFTER_S, IN_FLIGHT_S),
                 max(offset, start),
             )

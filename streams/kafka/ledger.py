@@ -23,7 +23,7 @@ class Ledgers(Stage):
 
     def __init__(self, shared: Shared, folder: StateFolder, fail: Callable[[BaseException], None]) -> None:
         config = shared.config
-        super().__init__(shared, [config.topic("routed")], Reader(256 << 10, 8 << 20, **client_options(config)))
+        super().__init__(shared, [config.topic("routed")], Reader(512 << 10, 8 << 20, **client_options(config)))
         self._folder, self._fail = folder, fail
         self._open: dict[TopicPartition, LedgerPartition] = {}
         self._opening: dict[TopicPartition, asyncio.Task[None]] = {}

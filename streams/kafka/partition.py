@@ -87,7 +87,6 @@ class LedgerPartition:
             return
         identity, offset = self._store.position.identity, self._store.position.offset
         batch = self.ledger.apply(parcels, self._shared.following.weights, span.end, offset)
-        del parcels  # cheap to free now, while they are in the cache
         async with asyncio.timeout(PATIENCE_S):
             ends = await self._writer.commit(self._records(batch, identity))
         self._store.write(batch.changes, Position(identity, ends[self._pending]))
@@ -111,7 +110,7 @@ class LedgerPartition:
             records[TopicPartition(topic("predictions"), self._number)] = predictions
         else:
             places = [TopicPartition(topic("predictions"), number) for number in range(counts["predictions"])]
-            for number, record in zip(partitions_of(batch.keys, len(places)), predictions, strict=True):
+            for number, record in zip(partitions_of(batch.keys, len(places)).tolist(), predictions, strict=True):
                 records[places[number]].append(record)
         records[TopicPartition(topic("rejects"), self._number % counts["rejects"])] = [
             _reject(*reject, limits["rejects"]) for reject in batch.rejects

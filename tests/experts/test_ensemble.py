@@ -12,7 +12,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from reweigh.experts import Ensemble, StateError, UsageError
 from reweigh.experts import ensemble as module
-from reweigh.streams.core.records import segment_hash
+from reweigh.experts.segment import segment_hash
 
 EVENT = {"a": 0.9, "b": 0.2}
 
@@ -135,10 +135,10 @@ def test_an_expert_may_answer_with_a_class_or_a_list_in_the_order_of_the_classes
     assert ensemble.explain(1)["label"] == "A"
 
 
-def test_segments_are_named_as_the_service_names_them():
-    assert [module._segment(value) for value in (7, 7.0, "7", "FR", True, "", None)] == [
-        segment_hash(value) for value in (7, 7.0, "7", "FR", True, "", None)
-    ]
+def test_every_spelling_of_a_segment_is_one_segment():
+    assert len({segment_hash(value) for value in (7, 7.0, "7", np.int64(7), np.float32(7))}) == 1
+    assert segment_hash("FR") == float(segment_hash("FR")) != segment_hash("DE")
+    assert segment_hash("") == segment_hash(None) == 0
 
 
 def test_silence_is_learned_at_the_ttl_and_a_withdrawn_event_is_not():

@@ -7,7 +7,7 @@ import numpy as np
 
 from reweigh.streams.config import Config
 from reweigh.streams.core.fold import Fold
-from reweigh.streams.core.intake import Sorter
+from reweigh.streams.core.intake import Slice, Sorter
 from reweigh.streams.core.ledger import Ledger
 from reweigh.streams.core.parcels import PARCEL, Source, Watermark, pack
 
@@ -67,11 +67,12 @@ class Desk:
 
     def intake(self, role, start, stop=None, read_to=None, reading=0):
         topic = f"t-{role}"
-        sorter = Sorter(self.config, 1, lambda _, answers: np.array(answers, float).reshape(len(answers), -1))
-        if records := self.topics.get(topic, [])[start:stop]:
-            sorter.read(Source(topic, 0, reading), records, min(record.timestamp for record in records) / 1000)
+        width, records = self.config.target.width, self.topics.get(topic, [])[start:stop]
+        earliest = min((record.timestamp / 1000 for record in records), default=0)
+        slices = [Slice(topic, Source(0, reading, earliest), records)] if records else []
+        sorter = Sorter(self.config, 1, lambda _, answers: np.array(answers, float).reshape(-1, width), slices)
         if sorter.events:
-            asleep = np.full(self.config.target.width, np.nan)
+            asleep = np.full(width, np.nan)
             fields = [expert.field for expert in self.config.experts.values()]
             answers = [[np.ravel(event.get(field, asleep)) for field in fields] for event in sorter.events]
             sorter.answered(np.array(answers, float))

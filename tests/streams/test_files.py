@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from reweigh.experts.errors import UsageError
+from reweigh.experts.segment import segment_hash
 from reweigh.experts.task import Task
 from reweigh.streams.config import Config
-from reweigh.streams.core.records import segment_hash
 from reweigh.streams.files import loading
 from reweigh.streams.files.answers import infer, off_scale
 from reweigh.streams.files.log import find_roles, read_log
