@@ -57,6 +57,8 @@ def river_ewa(trial: Trial) -> Floats:
                 predictions[row, d] = scale * model.predict_one(answers[row]) / sum(model.weights)
             else:
                 model.learn_one(answers[row], truth[row])
+                if not any(model.weights):  # one spike can make them all underflow; start it again
+                    model.weights = [1.0] * len(model.weights)
     return predictions
 
 
