@@ -36,7 +36,7 @@ def explain(
 
 def _story(task: "Task", event: "Event", layouts: list[bytes]) -> dict[str, Any]:
     from reweigh.experts.learning.receipts import read_receipt
-    from reweigh.streams.core.cases import LAYOUT_BYTES
+    from reweigh.streams.core.layouts import LAYOUT_BYTES
 
     def written(vector: list[float] | None) -> Any:
         if vector is None or task.outputs > 1:

@@ -17,24 +17,17 @@ from itertools import compress
 
 import numpy as np
 from msgspec import msgpack
-from numpy.typing import NDArray
 
 from reweigh.experts.learning.member import Flags
 from reweigh.experts.learning.outcomes import Floats, Steps
 from reweigh.experts.task import Task
+from reweigh.streams.core.layouts import LAYOUT_BYTES, Lesson, Stored
 from reweigh.streams.core.life import BIRTH, TRANSITIONS, Case, Event, Label, as_vectors
 from reweigh.streams.core.parcels import STAMP, VALUE, WEIGHT, Rows
 from reweigh.streams.core.shelves import Shelf, Store
 
 PREFIX = b"c"
 OPEN, LABELLED = b"ol"
-LAYOUT_BYTES = 2
-"""A stored receipt starts with the number of its layout."""
-
-Bytes = NDArray[np.uint8]
-"""A row of bytes for each event."""
-Lesson = tuple[Steps, Bytes]
-"""Steps for the learner, each with its event's stored receipt. All have one layout."""
 
 _HEAD = struct.Struct("<Bd")
 _decode_case = msgpack.Decoder(Case).decode
@@ -61,7 +54,7 @@ class Cases(Shelf[Case]):
         super().__init__(store, PREFIX, Case, lambda data: decode_case(data, task.outputs))
         self._task, self._ttl = task, ttl
 
-    def begin(self, ids: list[bytes], stamps: Floats, receipts: Bytes) -> tuple[Flags, list[Lesson]]:
+    def begin(self, ids: list[bytes], stamps: Floats, receipts: Stored) -> tuple[Flags, list[Lesson]]:
         """Open a case for each event whose id is unknown, and return which those are."""
         keys, stored = self._look_up(ids)
         plain = _firsts(ids)
@@ -97,7 +90,7 @@ class Cases(Shelf[Case]):
         steps = TRANSITIONS["open", "label"]
         return plain, [(Steps(np.full(count, step, np.uint8), *columns), receipts) for step in steps]
 
-    def _write(self, keys: list[bytes], chosen: Flags, state: int, numbers: Floats, receipts: Bytes) -> None:
+    def _write(self, keys: list[bytes], chosen: Flags, state: int, numbers: Floats, receipts: Stored) -> None:
         states = np.full((len(numbers), 1), state, np.uint8)
         records = np.concatenate([states, np.ascontiguousarray(numbers, "<f8").view(np.uint8), receipts], axis=1)
         values = records.view(f"V{records.shape[1]}").ravel().tolist()

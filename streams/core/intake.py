@@ -79,7 +79,7 @@ class Sorter:
 
     def __init__(self, config: Config, partitions: int, accept: Accept, slices: Sequence[Slice]) -> None:
         self.events: list[dict[str, Any]] = []
-        self._config, self._partitions, self._accept = config, partitions, accept
+        self._config, self._partitions = config, partitions
         self._sections: dict[int, list[Section]] = defaultdict(list)
         by_topic = defaultdict(list)
         for slice_ in slices:

@@ -5,57 +5,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, compress
-from typing import cast
 
 import numpy as np
-from msgspec import Struct, msgpack
 
 from reweigh.experts.errors import StateError
 from reweigh.experts.learning.member import Flags
-from reweigh.experts.learning.outcomes import Events, Floats, Receipts, Step
+from reweigh.experts.learning.outcomes import Events, Floats, Step
 from reweigh.experts.learning.weights import Weights
 from reweigh.streams.config import Config
 from reweigh.streams.core.bookmark import Bookmark, Checkpoints, Seen
-from reweigh.streams.core.cases import LAYOUT_BYTES, Bytes, Cases, Lesson, label_from
+from reweigh.streams.core.cases import Cases, label_from
 from reweigh.streams.core.clock import Clock
 from reweigh.streams.core.gather import DUE_PER_BATCH, Gatherer
 from reweigh.streams.core.intake import columns_of
-from reweigh.streams.core.life import Case, Label, Life, to_steps
+from reweigh.streams.core.layouts import Layouts, Lesson, Stored, to_lessons
+from reweigh.streams.core.life import Case, Life
 from reweigh.streams.core.outcomes import OUTCOME, Outcomes, to_records
-from reweigh.streams.core.parcels import (
-    ANSWERS,
-    OFFSET,
-    SEGMENT,
-    SOURCE,
-    STAMP,
-    Columns,
-    Original,
-    Parcel,
-    Rows,
-    Section,
-    align,
-)
+from reweigh.streams.core.parcels import ANSWERS, SEGMENT, STAMP, Columns, Parcel, Rows, Section, align
 from reweigh.streams.core.predictions import render
 from reweigh.streams.core.records import Reason
+from reweigh.streams.core.rejects import MAX_WAITING_LABELS, Reject, bad_records, origin_of, unheard
 from reweigh.streams.core.shelves import Agenda, Changes, Notes, Store, encode
-
-MAX_WAITING_LABELS = 100
-"""For one id. Past it the oldest is rejected, so that a stuck id cannot grow without bound."""
-LAYOUTS = "layouts"
-"""The note that lists the layouts of stored receipts."""
-
-UNHEARD = {
-    Reason.LATE_LABEL: "the label came after its event's ttl had ended",
-    Reason.ORPHAN_LABEL: "no event with this id came within ttl of the label",
-    Reason.TOO_MANY_LABELS: f"more than {MAX_WAITING_LABELS} labels were waiting for this id",
-}
-
-
-class Origin(Struct, array_like=True, gc=False):
-    topic: str
-    partition: int
-    offset: int
-    original: Original
 
 
 @dataclass
@@ -65,7 +35,7 @@ class Batch:
     keys: Sequence[bytes] = ()
     stamps: Floats = field(default_factory=lambda: np.empty(0))
     predictions: Sequence[bytes] = ()
-    rejects: list[tuple[Reason, str, Origin]] = field(default_factory=list)
+    rejects: list[Reject] = field(default_factory=list)
     outcomes: list[bytes] = field(default_factory=list)
     changes: Changes = field(default_factory=dict)
     label_delays: list[Floats] = field(default_factory=list)
@@ -81,7 +51,7 @@ class Ledger:
         self._notes = Notes(store)
         self._check_unchanged(partitions)
         self.bookmark: Bookmark = self._notes.get("bookmark", Bookmark, Bookmark())
-        self._layouts: list[bytes] = self._notes.get(LAYOUTS, list[bytes], [])
+        self._layouts = Layouts(self._notes)
         self._checkpoints = Checkpoints(self._notes, config.labels.ttl)
         self._seen = Seen(self._notes)
         self._clock = Clock()
@@ -113,10 +83,7 @@ class Ledger:
         batch = Batch()
         new = self._unpack(parcels)
         for section, rows in new["rejects"]:
-            for reason, text, numbers in rows.each():
-                batch.rejects.append(
-                    (*msgpack.decode(reason, type=tuple[Reason, str]), _origin(section, text, numbers))
-                )
+            batch.rejects += bad_records(section, rows)
         events, answers = ([rows for _, rows in new[kind]] for kind in ("events", "answers"))
         if events := self._gatherer.gather(events, answers, self._predicted, batch.changes):
             self._predict(Rows.join(events), weights, batch)
@@ -165,11 +132,10 @@ class Ledger:
         experts, width = self._columns.experts, self._task.width
         end = ANSWERS + len(experts) * width
         answers = rows.numbers[:, ANSWERS:end].copy().reshape(len(rows), len(experts), width)
-        served = weights.serve(
-            Events(answers, rows.numbers[:, SEGMENT].astype(np.uint64), rows.numbers[:, end:].copy())
-        )
+        segments, context = rows.numbers[:, SEGMENT].astype(np.uint64), rows.numbers[:, end:].copy()
+        served = weights.serve(Events(answers, segments, context))
         prediction, used = served.prediction, served.weights
-        new = self._begin(rows.keys, rows.numbers[:, STAMP], self._to_stored(served.receipts))
+        new = self._begin(rows.keys, rows.numbers[:, STAMP], self._layouts.to_stored(served.receipts))
         if not new.all():
             rows, answers, prediction, used = rows[np.flatnonzero(new)], answers[new], prediction[new], used[new]
         if rows:
@@ -177,16 +143,15 @@ class Ledger:
             batch.predictions = render(self._task, experts, rows.texts, answers, prediction, used, weights.version)
             self._expiries.add_all(batch.stamps, rows.keys)
 
-    def _begin(self, keys: list[bytes], stamps: Floats, receipts: Bytes) -> Flags:
+    def _begin(self, keys: list[bytes], stamps: Floats, receipts: Stored) -> Flags:
         """Return which events are new, and so get a prediction."""
         new, lessons = self._cases.begin(keys, stamps, receipts)
         self._lessons += lessons
         self._life.count_births(int(np.count_nonzero(new)))
         if known := np.flatnonzero(~new).tolist():
             with self._editing(keys[at] for at in known) as cases:
-                new[known] = [
-                    self._life.event(cases[keys[at]], stamps.item(at), receipts[at].tobytes()) for at in known
-                ]
+                for at in known:
+                    new[at] = self._life.event(cases[keys[at]], stamps.item(at), receipts[at].tobytes())
         return new
 
     def _join(self, parts: list[tuple[Section, Rows]], batch: Batch) -> None:
@@ -202,11 +167,11 @@ class Ledger:
             for section, (key, text, numbers) in zip(sections, others.each(), strict=True):
                 case, label = cases[key], label_from(*numbers[STAMP:])
                 if not self._life.label(case, label):
-                    label.record = encode(_origin(section, text, numbers))
+                    label.record = encode(origin_of(section, text, numbers))
                     self._expiries.add(label.stamp, key)
                     if len(case.waiting) > MAX_WAITING_LABELS:
                         self.bookmark.tally.waiting_labels -= 1
-                        _reject(case.waiting.pop(0), Reason.TOO_MANY_LABELS, batch)
+                        batch.rejects.append(unheard(case.waiting.pop(0), Reason.TOO_MANY_LABELS))
 
     def _horizon(self) -> float:
         """Whatever is stamped at or before this has waited its ttl, and nothing unread can concern it."""
@@ -219,21 +184,15 @@ class Ledger:
             with self._editing(keys) as cases:
                 for case in cases.values():
                     for label in self._life.expire(case, horizon):
-                        _reject(label, Reason.LATE_LABEL if label.late else Reason.ORPHAN_LABEL, batch)
+                        batch.rejects.append(unheard(label, Reason.LATE_LABEL if label.late else Reason.ORPHAN_LABEL))
 
     @contextmanager
     def _editing(self, keys: Iterable[bytes]) -> Iterator[dict[bytes, Case]]:
         """Yield cases for `Life` to work on, then turn its journal into lessons."""
         with self._cases.edit(keys) as cases:
             yield cases
-        by_layout = defaultdict(list)
-        for entry in self._life.journal:
-            by_layout[cast(bytes, entry[-1])[:LAYOUT_BYTES]].append(entry)
+        self._lessons += to_lessons(self._life.journal, self._task)
         self._life.journal = []
-        for entries in by_layout.values():
-            steps, receipts = to_steps(entries, self._task)
-            joined = np.frombuffer(b"".join(cast(Sequence[bytes], receipts)), np.uint8)
-            self._lessons.append((steps, joined.reshape(len(entries), -1)))
 
     def _report(self, batch: Batch) -> None:
         """Hand the lessons to the learner."""
@@ -241,20 +200,10 @@ class Ledger:
         if not self._lessons:
             batch.outcomes.append(OUTCOME.encode(Outcomes(self._partition, tally)))
         for steps, stored in self._lessons:
-            layout = self._layouts[int.from_bytes(stored[0, :LAYOUT_BYTES].tobytes())]
-            receipts = Receipts(layout, stored[:, LAYOUT_BYTES:])
+            receipts = self._layouts.to_receipts(stored)
             batch.outcomes += to_records(self._partition, tally, steps, receipts, self._outcome_bytes)
             batch.label_delays.append((steps.at - steps.served_at)[steps.step == Step.LABELLED])
         self._lessons = []
-
-    def _to_stored(self, receipts: Receipts) -> Bytes:
-        if receipts.layout not in self._layouts:
-            self._layouts.append(receipts.layout)
-            self._notes.set(LAYOUTS, self._layouts)
-        stored = np.empty((len(receipts.rows), LAYOUT_BYTES + receipts.rows.shape[1]), np.uint8)
-        stored[:, :LAYOUT_BYTES] = list(self._layouts.index(receipts.layout).to_bytes(LAYOUT_BYTES))
-        stored[:, LAYOUT_BYTES:] = receipts.rows
-        return stored
 
     def _put_back(self, changes: Changes, routed: int, changelog: int) -> None:
         bookmark = self.bookmark
@@ -269,12 +218,3 @@ class Ledger:
         bookmark.latest = max(bookmark.latest, *(agenda.latest for agenda in self._agendas))
         self._notes.set("bookmark", bookmark)
         self._notes.put_back(changes)
-
-
-def _origin(section: Section, text: bytes, numbers: list[float]) -> Origin:
-    partition = section.sources[int(numbers[SOURCE])].partition
-    return Origin(section.topic, partition, int(numbers[OFFSET]), msgpack.decode(text, type=Original))
-
-
-def _reject(label: Label, reason: Reason, batch: Batch) -> None:
-    batch.rejects.append((reason, UNHEARD[reason], msgpack.decode(label.record or b"", type=Origin)))

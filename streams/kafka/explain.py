@@ -7,7 +7,7 @@ from msgspec import msgpack
 from reweigh.streams.config import Config
 from reweigh.streams.core import cases
 from reweigh.streams.core.intake import partitions_of
-from reweigh.streams.core.ledger import LAYOUTS
+from reweigh.streams.core.layouts import NOTE
 from reweigh.streams.core.life import Case
 from reweigh.streams.core.shelves import Changes, Notes, encode
 from reweigh.streams.kafka.changelog import CHANGES, read_batches
@@ -23,7 +23,7 @@ async def find_case(config: Config, key: bytes) -> tuple[Case, list[bytes]]:
     if not partitions:
         return Case(), []
     place = TopicPartition(config.topic("pending"), partitions_of([key], partitions).item())
-    case_key, layouts_key = cases.PREFIX + key, Notes.PREFIX + LAYOUTS.encode()
+    case_key, layouts_key = cases.PREFIX + key, Notes.PREFIX + NOTE.encode()
     found: Changes = dict.fromkeys((case_key, layouts_key))
     async with connected(config, Reader, partition_bytes=8 << 20) as reader:
         start, end = (await reader.bounds([place]))[place]

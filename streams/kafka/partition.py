@@ -21,9 +21,8 @@ from itertools import repeat
 from aiokafka import TopicPartition
 
 from reweigh.streams.core.intake import partitions_of
-from reweigh.streams.core.ledger import Batch, Ledger, Origin
+from reweigh.streams.core.ledger import Batch, Ledger
 from reweigh.streams.core.parcels import PARCEL
-from reweigh.streams.core.records import Reason
 from reweigh.streams.kafka import changelog
 from reweigh.streams.kafka.connection import REQUEST_TIMEOUT_MS, TROUBLE, client_options
 from reweigh.streams.kafka.reader import Reader, Span
@@ -35,7 +34,6 @@ WRITES_TO = ("predictions", "rejects", "outcomes", "pending")
 PATIENCE_S = 2 * REQUEST_TIMEOUT_MS / 1000
 IDLE_COMMIT_S = 600
 """Watermarks alone need no commit, but `routed` is trimmed only as far as the last one."""
-REJECT_HEADER_BYTES = 1536
 COMPACT_AFTER_DELETES = 1000
 
 
@@ -113,7 +111,7 @@ class LedgerPartition:
             for number, record in zip(partitions_of(batch.keys, len(places)).tolist(), predictions, strict=True):
                 records[places[number]].append(record)
         records[TopicPartition(topic("rejects"), self._number % counts["rejects"])] = [
-            _reject(*reject, limits["rejects"]) for reject in batch.rejects
+            reject.record(limits["rejects"]) for reject in batch.rejects
         ]
         records[TopicPartition(topic("outcomes"), 0)] = [(None, value, []) for value in batch.outcomes]
         records[self._pending] = changelog.to_records(identity, batch.changes, limits["pending"])
@@ -124,7 +122,7 @@ class LedgerPartition:
         vitals.predictions += len(batch.keys)
         vitals.pending[self._number] = self.ledger.bookmark.tally.pending
         if batch.rejects:
-            vitals.rejects.update(reason for reason, _, _ in batch.rejects)
+            vitals.rejects.update(reject.reason for reject in batch.rejects)
         if batch.keys:
             vitals.latency.observe(time.time() - batch.stamps)
         for delays in batch.label_delays:
@@ -138,18 +136,3 @@ class LedgerPartition:
             self._compaction is None or self._compaction.done()
         ):
             self._compaction = asyncio.create_task(asyncio.to_thread(self._store.compact))
-
-
-def _reject(reason: Reason, detail: str, origin: Origin, record_bytes: int) -> Record:
-    original = origin.original.fitted(record_bytes - REJECT_HEADER_BYTES)
-    said = {
-        "reason": reason,
-        "detail": detail,
-        "topic": origin.topic,
-        "partition": origin.partition,
-        "offset": origin.offset,
-    }
-    if original.cut_from:
-        said["truncated_from"] = original.cut_from
-    headers: list[tuple[str, bytes | None]] = [(name, str(value).encode()) for name, value in said.items()]
-    return original.key, original.value, [header for header in original.headers if header[0] not in said] + headers

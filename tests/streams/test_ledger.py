@@ -5,7 +5,8 @@ import pytest
 from reweigh.experts.errors import StateError, UsageError
 from reweigh.streams.core.fit import check_fit
 from reweigh.streams.core.fold import Fold, new_learner
-from reweigh.streams.core.ledger import MAX_WAITING_LABELS, Ledger
+from reweigh.streams.core.ledger import Ledger
+from reweigh.streams.core.rejects import MAX_WAITING_LABELS
 from tests.streams.desk import RECORD_BYTES, Desk, make_config
 
 EVENT = {"id": "e", "a": 0.75, "b": 0.25}
