@@ -12,6 +12,7 @@ RECENT_LABELS = 2000
 """The memory of recent losses."""
 _DECAY = 1 - 1 / RECENT_LABELS
 _FADE = 0.99
+_DWARFS = 10.0
 
 # Each expert has a column in `own`, over the events that it answered, and in `filled`, where the row's mean stands in
 # for its blanks. `whole` has the ensemble and the mean.
@@ -83,6 +84,13 @@ def _score(sums: Floats, column: int, loss: float, weight: float, sign: float, l
     if sums[_COUNT, column] == 0:
         for row in range(len(sums)):
             sums[row, column] = 0.0
+    elif sign < 0:
+        # A label that dwarfed the recent sums would leave them mostly error, so they start again from the totals.
+        share = min(RECENT_LABELS / sums[_COUNT, column], 1.0)
+        usual_loss = share * (sums[_LOSS, column] + sums[_LOSS_ERROR, column])
+        usual_weight = share * (sums[_WEIGHT, column] + sums[_WEIGHT_ERROR, column])
+        if left * weight * loss > _DWARFS * usual_loss or left * weight > _DWARFS * usual_weight:
+            sums[_RECENT_LOSS, column], sums[_RECENT_WEIGHT, column] = max(usual_loss, 0.0), max(usual_weight, 0.0)
 
 
 @routine

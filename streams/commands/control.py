@@ -62,7 +62,16 @@ def pin(context: typer.Context, weights: Annotated[list[str], typer.Argument(met
 @app.command()
 def bench(context: typer.Context, expert: str) -> None:
     """Give an expert no weight until it is released."""
-    _order(context.obj, Bench(_known(context.obj, expert)))
+    import asyncio
+
+    from reweigh.streams.kafka.published import read_status
+
+    config = context.obj
+    status = asyncio.run(read_status(config))
+    benched = {name for name, said in status.learner.experts.items() if said.benched} if status else set()
+    if config.experts.keys() - benched - set(config.shadows) == {_known(config, expert)}:
+        raise UsageError(f"cannot bench {expert!r}: no expert would be left to predict; release another first")
+    _order(config, Bench(expert))
 
 
 @app.command()

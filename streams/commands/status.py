@@ -56,10 +56,9 @@ def show(name: str, status: "Status") -> None:
         table.add_row(expert, f"{said.weight:.3f}", _number(said.loss), _number(said.recent_loss), remark)
     table.add_row("ensemble", "", _number(learner.loss), _number(learner.recent_loss), "", style="bold")
     console.print(table)
-    console.print(
-        f"{tally.predictions:,} predicted, {learner.learned:,} learned, {tally.pending:,} pending,"
-        f" {tally.waiting_labels:,} labels waiting, {tally.corrections:,} corrections, {tally.rejects:,} rejects"
-    )
+    console.print(f"Events: {tally.predictions:,} predicted, {learner.learned:,} learned, {tally.pending:,} pending")
+    console.print(f"Labels: {tally.waiting_labels:,} waiting, {tally.corrections:,} corrected")
+    console.print(f"Rejects: {tally.rejects:,}")
     console.print(f"Versions to roll back to: {', '.join(map(str, status.kept_versions)) or 'none yet'}")
     age = time.time() - status.published_at
     for applies, warning in (

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from itertools import chain
 
 import numpy as np
 from msgspec import Struct, msgpack
@@ -58,19 +57,16 @@ class Gatherer:
             self._unclaimed.earliest <= horizon
         )
 
-    def gather(
-        self, events: list[Rows], answers: list[Rows], predicted: Callable[[Rows], list[bool]], changes: Changes
-    ) -> list[Rows]:
+    def gather(self, events: Rows, answers: Rows, predicted: Callable[[Rows], list[bool]], changes: Changes) -> Rows:
         """Take a batch, and return the events that are now ready, with their answers filled in."""
         now = self._clock.read_to(self._topics)
         due = self._waits.due(now, DUE_PER_BATCH, changes)
         if not (self.deadlines or due):
             return events
-        with self._shelf.edit(chain(due, *(rows.keys for rows in (*events, *answers)))) as gatherings:
-            for rows in answers:
-                for (key, expert, numbers), late in zip(rows.each(), predicted(rows), strict=True):
-                    self._hear(key, gatherings[key], Answer(numbers[STAMP], expert.decode(), numbers[FURTHER:]), late)
-            for key, echo, numbers in chain.from_iterable(rows.each() for rows in events):
+        with self._shelf.edit([*due, *events.keys, *answers.keys]) as gatherings:
+            for (key, expert, numbers), late in zip(answers.each(), predicted(answers), strict=True):
+                self._hear(key, gatherings[key], Answer(numbers[STAMP], expert.decode(), numbers[FURTHER:]), late)
+            for key, echo, numbers in events.each():
                 held = gatherings[key].events
                 if any(abs(other.stamp - numbers[STAMP]) <= self._ttl for other in held):
                     self._tally.repeats += 1
@@ -79,10 +75,8 @@ class Gatherer:
             ready = [
                 (key, held) for key, gathering in gatherings.items() for held in self._release(key, gathering, now)
             ]
-        if not ready:
-            return []
         table = np.array([held.numbers for _, held in ready])
-        return [Rows([key for key, _ in ready], [held.echo for _, held in ready], table)]
+        return Rows([key for key, _ in ready], [held.echo for _, held in ready], table)
 
     def forget(self, horizon: float, changes: Changes) -> None:
         """Drop the answers whose events never came."""

@@ -84,9 +84,9 @@ class Ledger:
         new = self._unpack(parcels)
         for section, rows in new["rejects"]:
             batch.rejects += bad_records(section, rows)
-        events, answers = ([rows for _, rows in new[kind]] for kind in ("events", "answers"))
-        if events := self._gatherer.gather(events, answers, self._predicted, batch.changes):
-            self._predict(Rows.join(events), weights, batch)
+        events, answers = (Rows.join([rows for _, rows in new[kind]]) for kind in ("events", "answers"))
+        if ready := self._gatherer.gather(_originals_first(events), answers, self._predicted, batch.changes):
+            self._predict(ready, weights, batch)
         if new["labels"]:
             self._join(new["labels"], batch)
         self._expire(batch)
@@ -171,7 +171,8 @@ class Ledger:
                     self._expiries.add(label.stamp, key)
                     if len(case.waiting) > MAX_WAITING_LABELS:
                         self.bookmark.tally.waiting_labels -= 1
-                        batch.rejects.append(unheard(case.waiting.pop(0), Reason.TOO_MANY_LABELS))
+                        loser = case.waiting.pop(1 if case.waiting[0].outranks(case.waiting[1]) else 0)
+                        batch.rejects.append(unheard(loser, Reason.TOO_MANY_LABELS))
 
     def _horizon(self) -> float:
         """Whatever is stamped at or before this has waited its ttl, and nothing unread can concern it."""
@@ -218,3 +219,8 @@ class Ledger:
         bookmark.latest = max(bookmark.latest, *(agenda.latest for agenda in self._agendas))
         self._notes.set("bookmark", bookmark)
         self._notes.put_back(changes)
+
+
+def _originals_first(events: Rows) -> Rows:
+    """Copies of an id may come from several partitions, in any order. The earliest is the event."""
+    return events if len(set(events.keys)) == len(events) else events[events.numbers[:, STAMP].argsort(kind="stable")]

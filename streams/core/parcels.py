@@ -77,8 +77,8 @@ class Rows:
 
     @staticmethod
     def join(parts: Sequence["Rows"]) -> "Rows":
-        if len(parts) == 1:
-            return parts[0]
+        if len(parts) < 2:
+            return parts[0] if parts else Rows([], [], np.empty((0, FURTHER)))
         keys, texts = chain(*(part.keys for part in parts)), chain(*(part.texts for part in parts))
         return Rows(list(keys), list(texts), np.concatenate([part.numbers for part in parts]))
 

@@ -10,7 +10,7 @@ from reweigh.streams.core.records import Reason
 
 HEADER_BYTES = 1536
 MAX_WAITING_LABELS = 100
-"""For one id. Past it the oldest is rejected, so that a stuck id cannot grow without bound."""
+"""For one id. Past it one that could not win is rejected, so that a stuck id cannot grow without bound."""
 UNHEARD = {
     Reason.LATE_LABEL: "the label came after its event's ttl had ended",
     Reason.ORPHAN_LABEL: "no event with this id came within ttl of the label",

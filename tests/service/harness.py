@@ -384,7 +384,8 @@ class Ensemble:
     def group(self):
         def described():
             with suppress(KafkaException):  # its coordinator may be starting or moving
-                return self.kafka.admin.describe_consumer_groups([self.name], request_timeout=3)[self.name].result()
+                admin = AdminClient(self.kafka.options)  # an old one would keep asking the former coordinator
+                return admin.describe_consumer_groups([self.name], request_timeout=3)[self.name].result()
 
         return until(described, "the group's coordinator")
 

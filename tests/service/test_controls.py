@@ -39,6 +39,12 @@ def test_controls(new_ensemble):
     ensemble.ask("control", "pin", "a=0.2", "b=0.6", "c=0.2")
     ensemble.ask("control", "bench", "c")
     status = ensemble.status(lambda status: status["experts"]["c"]["benched"], pinned=True)
+    ensemble.ask("control", "bench", "b")
+    assert "no expert would be left" in refusal(ensemble.run("control", "bench", "a"))
+    ensemble.ask("control", "release", "b")
+    status = ensemble.status(
+        lambda later: later["version"] > status["version"] and not later["experts"]["b"]["benched"]
+    )
     pinned = served_after(ensemble, status)
     assert pinned["experts"] == EVENT
     assert pinned["weights"] == pytest.approx({"a": 0.25, "b": 0.75, "c": 0})

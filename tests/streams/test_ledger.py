@@ -1,4 +1,5 @@
 import json
+from itertools import permutations
 
 import pytest
 
@@ -256,3 +257,34 @@ def test_names_ids_and_times_stay_text_in_a_prediction():
     first, second = desk.predictions
     assert (first["id"], first["time"], first["experts"]) == (odd, {odd: [1, 2]}, {odd: 0.5, "b": None})
     assert (first["weights"], second["weights"]) == ({odd: 1, "b": 0}, {odd: 0, "b": 1})
+
+
+@pytest.mark.parametrize("order", list(permutations([100, 108, 116])))
+def test_of_copies_read_together_the_earliest_is_the_event(order):
+    desk = Desk()
+    for stamp in order:
+        desk.produce("events", stamp, EVENT | {"time": stamp})
+    desk.intake("events", 0)
+    desk.settle()
+    assert [prediction["time"] for prediction in desk.predictions] == [100, 116]
+
+
+def test_too_many_labels_never_cost_the_one_that_would_stand():
+    desk = Desk()
+    stale = {"id": EVENT["id"], "label": 0, "time": 1}
+    desk.send("labels", 100, stale | {"label": 1, "time": 2}, *[stale] * (MAX_WAITING_LABELS + 50))
+    desk.send("events", 101, EVENT | {"a": 1})
+    assert learned(desk).experts["a"].loss == 0
+
+
+@pytest.mark.parametrize("wrong", [{"label": 1e12}, {"label": 1e100}, {"label": 90, "weight": 1e15}])
+@pytest.mark.parametrize("labels_between", [0, 10_000])
+def test_correcting_an_absurd_label_restores_the_recent_losses(wrong, labels_between):
+    desk = Desk(make_config(task="regression", labels={"ttl": "10s"}))
+    ids = range(600 + labels_between)
+    desk.send("events", 100, *({"id": n, "a": 101, "b": 110} for n in ids))
+    desk.send("labels", 101, *({"id": n, "label": 100} for n in ids[:600]))
+    desk.send("labels", 102, {"id": 0} | wrong)
+    desk.send("labels", 103, *({"id": n, "label": 100} for n in ids[600:]))
+    desk.send("labels", 104, {"id": 0, "label": 100})
+    assert [expert.recent_loss for expert in learned(desk).experts.values()] == pytest.approx([1, 100])
