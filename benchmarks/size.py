@@ -1,12 +1,15 @@
 """What millions of pending events cost one worker: memory, speed, disk, restoring, and the disk after expiry."""
 
 import argparse
+import math
 import random
 import shutil
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 
 from benchmarks.speed.contenders import Reweigh
@@ -15,6 +18,7 @@ from benchmarks.speed.measures import labels_late, pairs_per_cpu_second, seconds
 from reweigh.streams.broker import Broker
 
 CHUNK = 1_000_000
+TRICKLE_RATE = 100
 SHRINK_SECONDS = 180
 BROKER_PROPERTIES = {
     # Kafka frees disk on timers of minutes. Hurry them, so that the benchmark need not wait.
@@ -102,6 +106,22 @@ def measure_expiry(job: Reweigh, places: dict[str, list[Path]]) -> None:
         report(f"{name}, before expiry and {time.monotonic() - start:.0f} s after", sizes)
 
 
+def measure_trickle(broker: Broker) -> None:
+    """At a low rate each batch holds an event or two, and its bookkeeping outweighs them."""
+    with Reweigh(broker.address, "throughput") as job:
+        job.start()
+        job.traffic.load_events(100)
+        job.settle()
+        logs = list(broker.folder.glob(f"data/{job.traffic.name}-pending-*"))
+        before, first = disk_bytes(logs), job.traffic.events
+        with closing(job.traffic.stream(TRICKLE_RATE, deque(), lag=math.inf)) as predictions:
+            while job.traffic.events < first + 20 * TRICKLE_RATE:
+                next(predictions)
+        job.settle()
+        each = (disk_bytes(logs) - before) / (job.traffic.events - first)
+        report(f"pending topic, per event at {TRICKLE_RATE} a second", f"{each:.0f} bytes")
+
+
 def measure(broker: Broker, pending: int, pairs: int) -> None:
     Reweigh.prepare(broker.address)
     with Reweigh(broker.address, "throughput") as job:
@@ -117,6 +137,7 @@ def measure(broker: Broker, pending: int, pairs: int) -> None:
             report(f"{name}, per pending event", f"{disk_bytes(folders) / job.traffic.events:.0f} bytes")
         measure_restore(job)
         measure_expiry(job, places)
+    measure_trickle(broker)
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ from reweigh.streams.demo.story import SCORED, Moment, Story
 COLOURS = dict(zip(MODELS, ("magenta", "cyan", "blue", "yellow"), strict=True))
 BEAT_STYLES = {"break": "red", "alert": "yellow", "bench": "bold green", "release": "green"}
 BARS = "▁▂▃▄▅▆▇█"
+FULL_STORY_S = 45
 WIDEST = 100
 LINE_EVERY_SECONDS = 5
 
@@ -142,6 +143,10 @@ def _verdicts(story: Story) -> Iterator[str]:
         change = ensemble / losses[best] - 1
         side = "below" if change < 0 else "above"
         yield f"Over the whole run, the ensemble's loss was {abs(change):.0%} {side} the best model's ({best})."
+        if change > 0 and story.now < FULL_STORY_S:
+            yield "A short run is mostly the wait for the first labels and for the guard; try the full minute."
+    if not story.finished:
+        yield "Stopped early, with events and labels still on their way."
     yield (
         f"{story.sent.events:,} events, {story.predictions:,} predictions, {story.repeats} repeats. "
         f"{story.learned:,} of {story.sent.labels:,} labels learned."

@@ -12,6 +12,14 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.4g}".rstrip(".")
 
 
+def percent(share: float | None, sign: str = "") -> str:
+    """One decimal, or as many as it takes for a small share not to read as zero."""
+    if share is None:
+        return "–"
+    decimals = next((places for places in (1, 2, 3, 4) if round(100 * share, places)), 1)
+    return f"{share:{sign}z,.{decimals}%}"
+
+
 def render(package: str, template: str, **values: object) -> str:
     """Fill a template in this package's folder. It may extend `page.html` and import `parts.html`."""
     return _environment(package).get_template(template).render(values)
@@ -26,5 +34,5 @@ def _environment(package: str) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["figure"] = figure
+    environment.filters |= {"figure": figure, "percent": percent}
     return environment

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from reweigh.streams.pages.plots import moment
-from reweigh.streams.pages.render import figure
+from reweigh.streams.pages.render import figure, percent
 from reweigh.streams.replay.summary import Measures, Summary
 
 BASELINES = {"mean": "equal weights", "hedge": "Hedge", "mlpol": "MLpol", "best_blend": "best fixed blend*"}
@@ -29,7 +29,7 @@ def conclusion(summary: Summary) -> str:
         return "Nothing could be scored."
     if against.gain is None:
         return f"{summary.best_expert} makes no error at all, so no ensemble can beat it."
-    size = f"{abs(against.gain):.1%} {'below' if against.gain >= 0 else 'above'}"
+    size = f"{percent(abs(against.gain))} {'below' if against.gain >= 0 else 'above'}"
     meaning = {
         "better": "The gain holds across time, so it is unlikely to be chance.",
         "worse": "The shortfall holds across time, so it is unlikely to be chance.",
@@ -77,8 +77,8 @@ def comparisons(summary: Summary) -> Grid:
     rows = [
         [
             names[name],
-            _fixed(found.gain, "+.1%"),
-            "{:+.1%} to {:+.1%}".format(*found.interval) if found.interval else "–",
+            percent(found.gain, "+"),
+            " to ".join(percent(end, "+") for end in found.interval) if found.interval else "–",
             _fixed(found.p_value, ".2g"),
             found.verdict,
         ]

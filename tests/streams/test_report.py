@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from reweigh.streams.pages.plots import Series, pens, time_plot
+from reweigh.streams.pages.render import percent
 from tests.browser import browser  # noqa: F401
 from tests.streams.replaying import results, save, simulate
 
@@ -60,3 +61,8 @@ def test_a_line_breaks_at_gaps_and_where_it_leaves_the_range():
 def test_colours_go_to_the_important_experts_in_their_own_order():
     names = list("abcdefghij")
     assert list(pens(names, dict.fromkeys(names[1:9], 1.0)).values())[:3] == ["other", "colour0", "colour1"]
+
+
+def test_a_small_gain_never_reads_as_zero():
+    shares = (0.123, -0.00011, 0.0000052, -1e-12, None)
+    assert [percent(share, "+") for share in shares] == ["+12.3%", "-0.01%", "+0.001%", "+0.0%", "–"]
