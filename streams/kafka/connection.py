@@ -1,15 +1,19 @@
 """How any client reaches the cluster."""
 
+import asyncio
 import logging
 import os
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 from aiokafka.errors import (
     GroupAuthorizationFailedError,
     KafkaError,
+    OffsetOutOfRangeError,
     TopicAuthorizationFailedError,
     TransactionalIdAuthorizationFailed,
 )
@@ -20,13 +24,43 @@ from reweigh.streams.config import Config, TlsSettings
 REQUEST_TIMEOUT_MS = 12_000
 """Short enough that a frozen broker is soon given up for another; longer than the group's session timeout."""
 
+PATIENCE_S = 30
+"""Longer than a cluster takes to notice a dead broker and replace it."""
+
 Client = TypeVar("Client")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 TROUBLE = (KafkaError, OSError, EOFError)
 """What a client raises when the cluster or the network fails. OSError includes TimeoutError."""
 
 # aiokafka logs every failed attempt; without a handler, Python would print each beside a command's one message.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+
+
+class Unreachable(UsageError, ConnectionError):
+    """One message to a command's user; to a running worker, trouble to wait out."""
+
+
+class RequestFailed(Unreachable):
+    """The cluster is there, but the broker that was asked is not."""
+
+
+def patiently(
+    ask: Callable[Arguments, Coroutine[Any, Any, Result]],
+) -> Callable[Arguments, Coroutine[Any, Any, Result]]:
+    """Repeat a call that is safe to repeat, so that one dead broker among several does not fail it."""
+
+    @wraps(ask)
+    async def asking(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        deadline = time.monotonic() + PATIENCE_S
+        while time.monotonic() < deadline:
+            with suppress(RequestFailed):
+                return await ask(*arguments, **options)
+            await asyncio.sleep(0.25)
+        return await ask(*arguments, **options)
+
+    return asking
 
 
 def client_options(config: Config) -> dict[str, Any]:
@@ -68,10 +102,12 @@ async def connected(config: Config, kind: type[Client], **options: Any) -> Async
         try:
             await client.start()
         except TROUBLE:
-            raise UsageError(_cannot_connect(config)) from None
+            raise Unreachable(_cannot_connect(config)) from None
         yield client
     except KafkaError as error:
-        raise UsageError(f"Kafka at {config.kafka.brokers} failed the request: {error}") from None
+        passing = error.retriable or isinstance(error, OffsetOutOfRangeError)  # as when a topic is trimmed meanwhile
+        failure = RequestFailed if passing else UsageError
+        raise failure(f"Kafka at {config.kafka.brokers} failed the request: {error}") from None
     finally:
         await (client.stop() if hasattr(client, "stop") else client.close())
 

@@ -11,11 +11,12 @@ from reweigh.streams.core.layouts import NOTE
 from reweigh.streams.core.life import Case
 from reweigh.streams.core.shelves import Changes, Notes, encode
 from reweigh.streams.kafka.changelog import CHANGES, read_batches
-from reweigh.streams.kafka.connection import connected
+from reweigh.streams.kafka.connection import connected, patiently
 from reweigh.streams.kafka.reader import Reader
 from reweigh.streams.kafka.topics import partition_counts
 
 
+@patiently
 async def find_case(config: Config, key: bytes) -> tuple[Case, list[bytes]]:
     """Return what is held for an id, and the layouts that its receipts refer to. Reads one whole partition."""
     async with connected(config, AIOKafkaAdminClient) as admin:

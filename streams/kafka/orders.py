@@ -13,7 +13,7 @@ from reweigh.streams.core.formats import cut
 from reweigh.streams.core.outcomes import OUTCOME, Order, Outcome, RollBack, Seed
 from reweigh.streams.core.published import read_snapshot, snapshots_in
 from reweigh.streams.core.status import Status
-from reweigh.streams.kafka.connection import connected
+from reweigh.streams.kafka.connection import Unreachable, connected
 from reweigh.streams.kafka.published import follow_status, read_status, read_table
 from reweigh.streams.kafka.topics import Topics, ensure_topics
 
@@ -59,6 +59,6 @@ async def _obeyed(config: Config, offset: int) -> Status | None:
             async for status in statuses:
                 if status.offset >= offset:
                     return status
-    except TimeoutError:
+    except (TimeoutError, Unreachable):  # the control is recorded all the same
         pass
     return None

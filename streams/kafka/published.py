@@ -8,7 +8,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from reweigh.streams.config import Config
 from reweigh.streams.core.published import Follower
 from reweigh.streams.core.status import Status
-from reweigh.streams.kafka.connection import connected
+from reweigh.streams.kafka.connection import connected, patiently
 from reweigh.streams.kafka.reader import Reader
 from reweigh.streams.kafka.topics import partition_counts
 
@@ -28,14 +28,15 @@ async def read_tail(reader: Reader, place: TopicPartition) -> Follower:
     return follower
 
 
-async def has_weights_topic(config: Config) -> bool:
+async def _has_weights_topic(config: Config) -> bool:
     async with connected(config, AIOKafkaAdminClient) as admin:
         return config.topic("weights") in await partition_counts(admin)
 
 
+@patiently
 async def read_status(config: Config) -> Status | None:
     """Return None if no learner has published yet."""
-    if not await has_weights_topic(config):
+    if not await _has_weights_topic(config):
         return None
     async with connected(config, Reader) as reader:
         serving = (await read_tail(reader, TopicPartition(config.topic("weights"), 0))).serving
@@ -55,6 +56,7 @@ async def follow_status(config: Config) -> AsyncGenerator[Status, None]:
                     follower.hear(record.key, record.value)
 
 
+@patiently
 async def read_table(config: Config) -> dict[bytes, bytes]:
     """Return the learner's whole table, as its changelog has it."""
     place, table = TopicPartition(config.topic("weights"), 0), {}

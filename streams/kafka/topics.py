@@ -12,7 +12,7 @@ from aiokafka.errors import TopicAlreadyExistsError, for_code
 
 from reweigh.experts.errors import StateError, UsageError
 from reweigh.streams.config import INTERNAL_TOPICS, Config
-from reweigh.streams.kafka.connection import connected
+from reweigh.streams.kafka.connection import connected, patiently
 from reweigh.streams.kafka.reader import Reader
 
 MAX_RECORD_BYTES = 1_000_000
@@ -52,6 +52,7 @@ async def partition_counts(admin: Any) -> dict[str, int]:
     return {topic["topic"]: len(topic["partitions"]) for topic in await admin.describe_topics() if topic["partitions"]}
 
 
+@patiently
 async def ensure_topics(config: Config) -> Topics:
     """Create what is missing, with the cluster's own replication factor, and check what exists."""
     async with connected(config, AIOKafkaAdminClient) as admin:

@@ -58,6 +58,7 @@ def kill_a_broker(trial):
     _await_replicas(trial)
     node = trial.random.choice(trial.nodes)
     node.kill()
+    trial.ensemble.ask("status")  # the cluster still lists the dead node
     trial.recover()
     node.start()
 

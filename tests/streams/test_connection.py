@@ -1,0 +1,46 @@
+import asyncio
+
+import pytest
+from aiokafka.errors import NodeNotReadyError, TopicAuthorizationFailedError
+
+from reweigh.experts.errors import UsageError
+from reweigh.streams.kafka import connection
+from reweigh.streams.kafka.connection import TROUBLE, connected, patiently
+from tests.streams.desk import make_config
+
+
+class Client:
+    def __init__(self, **options):
+        pass
+
+    async def start(self):
+        pass
+
+    stop = start
+
+
+def ask(failures):
+    @patiently
+    async def request():
+        async with connected(make_config(), Client):
+            if failures:
+                raise failures.pop()
+            return "answered"
+
+    return asyncio.run(request())
+
+
+def test_a_request_that_met_a_dead_broker_is_made_again():
+    assert ask([NodeNotReadyError(), NodeNotReadyError()]) == "answered"
+
+
+def test_a_refusal_is_not_waited_out():
+    with pytest.raises(UsageError, match="TopicAuthorizationFailed"):
+        ask([TopicAuthorizationFailedError("t")])
+
+
+def test_lasting_failure_is_a_message_to_a_command_and_trouble_to_a_worker(monkeypatch):
+    monkeypatch.setattr(connection, "PATIENCE_S", 0)
+    with pytest.raises(UsageError, match="failed the request") as failure:
+        ask([NodeNotReadyError()])
+    assert isinstance(failure.value, TROUBLE)
