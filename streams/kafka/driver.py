@@ -159,6 +159,7 @@ class App(faust.App):
             stream_wait_empty=False,
             broker_request_timeout=REQUEST_TIMEOUT_MS / 1000,
             broker_commit_interval=3600,  # the stages commit for themselves
+            producer_metadata_max_age_ms=METADATA_AGE_MS,
             producer_max_request_size=2 << 20,
             PartitionAssignor=EvenAssignor,
             TableManager=Tables,

@@ -170,7 +170,8 @@ class Intake(Stage):
 
     async def _new_writer(self) -> Writer:
         await self.shared.upkeep.refresh()
-        writer = Writer(self.config, min(ROUTED_BATCH_BYTES, self.shared.upkeep.topics.record_bytes["routed"]))
+        batch_bytes = min(ROUTED_BATCH_BYTES, self.shared.upkeep.topics.record_bytes["routed"])
+        writer = Writer(self.shared.client_options(), batch_bytes)
         try:
             await writer.start([self.config.topic("routed")])
         except BaseException:

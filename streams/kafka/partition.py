@@ -24,14 +24,15 @@ from reweigh.streams.core.intake import partitions_of
 from reweigh.streams.core.ledger import Batch, Ledger
 from reweigh.streams.core.parcels import PARCEL
 from reweigh.streams.kafka import changelog
-from reweigh.streams.kafka.connection import REQUEST_TIMEOUT_MS, TROUBLE, client_options
+from reweigh.streams.kafka.connection import REQUEST_TIMEOUT_MS, TROUBLE
 from reweigh.streams.kafka.reader import Reader, Span
 from reweigh.streams.kafka.stage import Shared, log
 from reweigh.streams.kafka.writer import Record, Writer
 from reweigh.streams.store import Position, RocksStore
 
 WRITES_TO = ("predictions", "rejects", "outcomes", "pending")
-PATIENCE_S = 2 * REQUEST_TIMEOUT_MS / 1000
+PATIENCE_S = REQUEST_TIMEOUT_MS / 1000 + 2
+"""After one lost request, taking the partition again is quicker than the producer's own search for another broker."""
 IDLE_COMMIT_S = 600
 """Watermarks alone need no commit, but `routed` is trimmed only as far as the last one."""
 COMPACT_AFTER_DELETES = 1000
@@ -47,7 +48,7 @@ class LedgerPartition:
         self._shared, self._number, self._store = shared, number, store
         self._topics = shared.upkeep.topics
         batch_bytes = min(self._topics.record_bytes[role] for role in WRITES_TO)
-        self._writer = Writer(config, batch_bytes, f"{config.name}-ledger-{number}")
+        self._writer = Writer(shared.client_options(), batch_bytes, f"{config.name}-ledger-{number}")
         self._committed_at = time.monotonic()
         self._compaction: asyncio.Task[None] | None = None
 
@@ -57,7 +58,7 @@ class LedgerPartition:
         async with asyncio.timeout(PATIENCE_S):
             await self._writer.start(map(config.topic, WRITES_TO))
         async with restores:
-            began, reader = time.monotonic(), Reader(4 << 20, **client_options(config))
+            began, reader = time.monotonic(), Reader(4 << 20, **self._shared.client_options())
             try:
                 await reader.start()
                 changelog_start = await changelog.restore(reader, self._pending, self._store)

@@ -87,6 +87,11 @@ class Reader:
             fetch.cancel()
         await self._client.close()
 
+    def brokers(self) -> list[str]:
+        """The addresses of the brokers that the cluster counts as alive."""
+        nodes = self._client.cluster.brokers()
+        return [f"[{node.host}]:{node.port}" if ":" in node.host else f"{node.host}:{node.port}" for node in nodes]
+
     def partitions(self, topic: str) -> int:
         return len(self._client.cluster.partitions_for_topic(topic) or ())
 

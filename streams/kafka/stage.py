@@ -6,13 +6,13 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from aiokafka import TopicPartition
 
 from reweigh.experts.errors import StateError
 from reweigh.streams.config import Config
-from reweigh.streams.kafka.connection import TROUBLE, raise_if_forbidden
+from reweigh.streams.kafka.connection import TROUBLE, client_options, raise_if_forbidden
 from reweigh.streams.kafka.driver import App, Group
 from reweigh.streams.kafka.following import Following
 from reweigh.streams.kafka.reader import Reader, Span
@@ -37,6 +37,11 @@ class Shared:
     vitals: Vitals
     following: Following
     upkeep: Upkeep
+
+    def client_options(self) -> dict[str, Any]:
+        """For a client made while the worker runs. One that began at a frozen broker would wait out a whole timeout."""
+        options = client_options(self.config)
+        return options | {"bootstrap_servers": self.following.reader.brokers() or options["bootstrap_servers"]}
 
     async def stop_for_loss(self, topic: str) -> NoReturn:
         """An internal topic lacks records that are needed. That is only news if this worker is still their reader."""

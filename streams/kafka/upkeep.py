@@ -8,6 +8,7 @@ from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 from reweigh.streams.config import Config
 from reweigh.streams.kafka.connection import TROUBLE, client_options
+from reweigh.streams.kafka.reader import METADATA_AGE_MS
 from reweigh.streams.kafka.topics import Topics, describe, partition_counts
 
 log = logging.getLogger("reweigh")
@@ -21,7 +22,7 @@ class Upkeep:
         self.needed_from: dict[TopicPartition, int] = {}
         """Stages set this once what makes earlier records needless is committed."""
         self._config = config
-        self._admin = AIOKafkaAdminClient(**client_options(config))
+        self._admin = AIOKafkaAdminClient(**client_options(config), metadata_max_age_ms=METADATA_AGE_MS)
         self._trimmed: dict[TopicPartition, int] = {}
         self._refreshing = asyncio.Lock()
 

@@ -9,8 +9,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from reweigh.streams.config import Config
-from reweigh.streams.kafka.connection import TROUBLE, client_options
+from reweigh.streams.kafka.connection import TROUBLE
 
 TRANSACTION_TIMEOUT_MS = 30_000
 
@@ -21,9 +20,9 @@ Record = tuple[bytes | None, bytes | None, list[tuple[str, bytes | None]]]
 class Writer:
     """An idempotent producer. After any error it must be closed, and a new one started."""
 
-    def __init__(self, config: Config, batch_bytes: int, transactional_id: str | None = None) -> None:
+    def __init__(self, options: dict[str, Any], batch_bytes: int, transactional_id: str | None = None) -> None:
         self._producer = AIOKafkaProducer(
-            **client_options(config),
+            **options,
             enable_idempotence=True,
             transactional_id=transactional_id,
             transaction_timeout_ms=TRANSACTION_TIMEOUT_MS,

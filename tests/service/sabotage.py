@@ -13,8 +13,8 @@ def remove_fencing():
 
     make = Writer.__init__
 
-    def unfenced(self, config, batch_bytes, transactional_id=None):
-        make(self, config, batch_bytes, transactional_id and f"{transactional_id}-{uuid.uuid4()}")
+    def unfenced(self, options, batch_bytes, transactional_id=None):
+        make(self, options, batch_bytes, transactional_id and f"{transactional_id}-{uuid.uuid4()}")
 
     Writer.__init__ = unfenced
 
