@@ -29,7 +29,8 @@ TTL_SECONDS = 60
 TAKEOVER_TARGET_SECONDS = 20
 PROVOCATIONS = {
     "fencing": ([faults.pause] * 10, "are repeats|did not reach the learner once|not learned once"),
-    "the gap check": ([faults.join, faults.leave] * 3, "have no prediction|not learned once"),
+    # The successor joins before the dead worker's session ends, so the rebalance is long, and polls are dropped.
+    "the gap check": ([faults.kill, Trial.assemble] * 2, "have no prediction|not learned once"),
 }
 """For each safeguard: the faults that it guards against, and how the checks must fail without it."""
 

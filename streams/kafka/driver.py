@@ -1,7 +1,8 @@
 """Faust, fitted to batches. All use of Faust's private API is here, and both it and aiokafka are pinned.
 
-Faust keeps the consumer group, runs the agents, and writes and recovers the weights table. It does not fetch the
-agents' topics record by record: each stage polls them itself, and `deliver` hands the agent a whole poll as one event.
+Faust keeps the consumer group, runs the agents, and writes the weights table to its changelog. It fetches nothing.
+Each stage polls its own topics, and `deliver` hands the agent a whole poll as one event. The learner reads the table
+back itself, because Faust's recovery can wait for ever on a changelog, and holds up every agent while it does.
 """
 
 import asyncio
@@ -46,13 +47,10 @@ class EvenAssignor(PartitionAssignor):
     def _perform_assignment(self, cluster: Any, member_metadata: Any) -> Any:
         members = {worker: self._get_client_metadata(metadata) for worker, metadata in member_metadata.items()}
         self._update_member_urls(members)
-        outcomes, weights = map(self.app.config.topic, ("outcomes", "weights"))
+        weights = self.app.config.topic("weights")
         readers = {worker: set(metadata.subscription) - {weights} for worker, metadata in member_metadata.items()}
         counts = {topic: len(cluster.partitions_for_topic(topic) or ()) for topic in set().union(*readers.values())}
         shares = share_out(counts, readers, {worker: member.assignment.actives for worker, member in members.items()})
-        for share in shares.values():
-            if outcomes in share and cluster.partitions_for_topic(weights):
-                share[weights] = [0]
         assignments = {worker: ClientAssignment(actives=share, standbys={}) for worker, share in shares.items()}
         return self._protocol_assignments(assignments, {}, {}, {})
 
@@ -69,6 +67,7 @@ class GroupThread(stock.AIOKafkaConsumerThread):
             auto_offset_reset="earliest",
             session_timeout_ms=SESSION_TIMEOUT_MS,
             heartbeat_interval_ms=HEARTBEAT_MS,
+            max_poll_interval_ms=2**31 - 1,  # a spare worker has nothing to poll, and must stay in the group
             metadata_max_age_ms=METADATA_AGE_MS,
             fetch_max_wait_ms=500,
             consumer_timeout_ms=1000,
@@ -76,31 +75,10 @@ class GroupThread(stock.AIOKafkaConsumerThread):
         )
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
-        weights = self.app.config.topic("weights")
-        self._consumer.pause(*(place for place in self._consumer.assignment() if place.topic != weights))
+        self._consumer.pause(*self._consumer.assignment())
         await super().on_partitions_assigned(assigned, generation_id)
 
     async def seek_to_committed(self) -> dict[TP, int]:
-        return {}
-
-    # Recovery makes these three calls, and would crash the app on an outage.
-
-    async def highwaters(self, *partitions: TP) -> Any:
-        return await self._patiently(super().highwaters, *partitions)
-
-    async def earliest_offsets(self, *partitions: TP) -> Any:
-        return await self._patiently(super().earliest_offsets, *partitions)
-
-    async def seek_wait(self, partitions: Mapping[TP, int]) -> Any:
-        return await self._patiently(super().seek_wait, partitions)
-
-    async def _patiently(self, call: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
-        generation = self.app.consumer_generation_id
-        while generation == self.app.consumer_generation_id:
-            try:
-                return await call(*arguments)
-            except (*TROUBLE, AssertionError):
-                await asyncio.sleep(0.5)
         return {}
 
 

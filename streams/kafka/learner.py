@@ -5,9 +5,10 @@ is written is written again until it is seen in the changelog.
 """
 
 import time
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 
 from aiokafka import TopicPartition
+from faust import Table
 
 from reweigh.streams.core.fold import Fold
 from reweigh.streams.core.published import (
@@ -35,7 +36,7 @@ class Learning(Stage):
     name = "learner"
     pace = 0.25
 
-    def __init__(self, shared: Shared, table: MutableMapping[bytes, bytes]) -> None:
+    def __init__(self, shared: Shared, table: Table) -> None:
         config = shared.config
         self._place = TopicPartition(config.topic("outcomes"), 0)
         super().__init__(shared, [self._place.topic], Reader(8 << 20, 8 << 20, **client_options(config)))
@@ -50,9 +51,11 @@ class Learning(Stage):
         self.vitals.is_learner = bool(self.assigned)
         if not self.assigned:
             self.forget(self._place)
-        elif self._fold is None and not self.shared.app.rebalancing:  # until then Faust is recovering the table
-            # The table can be behind if the last learner was still writing while it was recovered.
-            self._fold = await self._load(self._table) or await self._load(await read_table(self.config))
+        elif self._fold is None and not self.shared.app.rebalancing:
+            stored = await read_table(self.config)
+            self._table.data.clear()  # past the table's own methods, which would write each entry again
+            self._table.data.update(stored)
+            self._fold = await self._load(stored)
             if self._fold is None:
                 await self.shared.stop_for_loss(self._place.topic)
             log.info("This worker is the learner, from offset %d", self._fold.offset)

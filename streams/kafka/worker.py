@@ -30,7 +30,7 @@ from reweigh.streams.store import StateFolder, lock_folder
 FINISH_S, LEAVE_S = 5.0, 2.0
 """On SIGTERM: the most for finishing batches, and then for leaving the group. Nothing depends on either."""
 UNREACHABLE_AFTER_S = 5.0
-STUCK_AFTER_S = 180
+STUCK_AFTER_S = 90
 
 
 class Worker:
