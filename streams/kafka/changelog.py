@@ -17,6 +17,8 @@ from reweigh.streams.store import Position, RocksStore
 
 CHANGES = Format[Changes]("a batch in the pending topic", b"rwC", 1, Changes)
 PIECE = Format[Piece]("a record of the pending topic", b"rwP", 1, Piece)
+CHANGES_AT_ONCE = 2000
+"""A slow stream leaves a batch for nearly every event, so a restore writes many batches together."""
 
 
 def to_records(identity: bytes, changes: Changes, record_bytes: int) -> list[Record]:
@@ -43,8 +45,14 @@ async def restore(reader: Reader, place: TopicPartition, store: RocksStore) -> i
         if store.position != Position():
             store.clear()
         store.position = Position(identity, start)
+    changes: Changes = {}
+    offset = store.position.offset
     async for batch, offset in read_batches(reader, place, store.position.offset, end):
-        store.write(CHANGES.decode(batch), Position(identity, offset))
+        changes |= CHANGES.decode(batch)
+        if len(changes) >= CHANGES_AT_ONCE:
+            store.write(changes, Position(identity, offset))
+            changes = {}
+    store.write(changes, Position(identity, offset))
     return start
 
 
