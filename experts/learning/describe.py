@@ -1,12 +1,14 @@
 """Gathers the learner's diagnostics from its parts."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from reweigh.experts.learning.diagnostics import ExpertDiagnostics
 from reweigh.experts.learning.guard import Guard
+from reweigh.experts.learning.member import Flags
 from reweigh.experts.learning.outcomes import Floats
 from reweigh.experts.learning.rule import TOP, Rule
 from reweigh.experts.learning.scores import ENSEMBLE, MEAN, Scores
@@ -55,8 +57,8 @@ def describe_ensemble(experts: dict[str, ExpertDiagnostics], scores: Scores) -> 
         "learned": scores.learned,
         "loss": scores.losses("whole")[ENSEMBLE],
         "recent_loss": scores.recent_losses("whole")[ENSEMBLE],
-        "baselines": _baselines(scores.losses),
-        "recent_baselines": _baselines(scores.recent_losses),
+        "baselines": _baselines(scores.losses, scores.weighed),
+        "recent_baselines": _baselines(scores.recent_losses, scores.weighed),
         "entropy": abs(float(held @ np.log(held))),
         "effective_experts": float(1 / (held @ held)) if len(held) else 0.0,
         "max_weight": float(weights.max()),
@@ -66,8 +68,8 @@ def describe_ensemble(experts: dict[str, ExpertDiagnostics], scores: Scores) -> 
     }
 
 
-def _baselines(losses: Callable[[str], list[float | None]]) -> dict[str, float | None]:
-    singles = [loss for loss in losses("filled") if loss is not None]
+def _baselines(losses: Callable[[str], list[float | None]], weighed: Flags) -> dict[str, float | None]:
+    singles = [loss for loss in compress(losses("filled"), weighed) if loss is not None]
     return {"mean": losses("whole")[MEAN], "best": min(singles, default=None)}
 
 

@@ -96,7 +96,7 @@ class Learner:
         self._layout = Layout(self.experts, tuple(self._rule.members), self.settings.context_fields, self.task.width)
         self._segments = Segments(np.zeros(0, np.uint64))
         self._history = History()
-        self._scores = Scores(len(self.experts))
+        self._scores = Scores(np.array([name in self._weighed for name in self.experts]))
         self._feed = Feed()
         self._guard = Guard(self.task, len(self._weighed), self.settings.patience)
         self._temper = Temper()

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reweigh.experts.learning.compiled import kernel, routine
-from reweigh.experts.learning.member import Ints
+from reweigh.experts.learning.member import Flags, Ints
 from reweigh.experts.learning.outcomes import Floats, Step, Steps
 from reweigh.experts.learning.stored import State, carry
 
@@ -21,7 +21,9 @@ _COUNT, _LOSS, _LOSS_ERROR, _WEIGHT, _WEIGHT_ERROR, _RECENT_LOSS, _RECENT_WEIGHT
 
 
 class Scores:
-    def __init__(self, experts: int) -> None:
+    def __init__(self, weighed: Flags) -> None:
+        """Every expert is scored, but only those that are `weighed`, and so no shadows, make up a row's mean."""
+        self.weighed, experts = weighed, len(weighed)
         self.state: State = {
             "counts": np.zeros(2, np.int64),
             "whole": np.zeros((7, 2)),
@@ -39,7 +41,7 @@ class Scores:
         return int(self.state["counts"][1])
 
     def add(self, steps: Steps, since: Floats, answers: Floats, prediction: Floats) -> None:
-        _add(steps.step, steps.label, steps.weight, since, answers, prediction, *self.state.values())
+        _add(steps.step, steps.label, steps.weight, since, answers, self.weighed, prediction, *self.state.values())
 
     def scored(self) -> list[int]:
         return self.state["own"][_COUNT].astype(int).tolist()
@@ -94,29 +96,29 @@ def _score(sums: Floats, column: int, loss: float, weight: float, sign: float, l
 
 
 @routine
-def _mean(answers: Floats, d: int) -> float:
+def _mean(answers: Floats, weighed: Flags, d: int) -> float:
     total, count = 0.0, 0
     for i in range(len(answers)):
-        if not np.isnan(answers[i, 0]):
+        if weighed[i] and not np.isnan(answers[i, 0]):
             total += answers[i, d]
             count += 1
     return total / count
 
 
 @routine
-def _cohere(answers: Floats, coherence: Floats, turn: int) -> None:
+def _cohere(answers: Floats, weighed: Flags, coherence: Floats, turn: int) -> None:
     """Coherence is 1 / (1 + x), x being an answer's squared distance from the row's mean over the average one.
 
     The numbers of a wider answer take turns.
     """
     experts, d = len(answers), turn % answers.shape[1]
-    centre, spread, count = _mean(answers, d), 0.0, 0
+    centre, spread, count = _mean(answers, weighed, d), 0.0, 0
     for i in range(experts):
         if not np.isnan(answers[i, 0]):
             spread += (answers[i, d] - centre) ** 2
             count += 1
     for i in range(experts):
-        if count > 1 and not np.isnan(answers[i, 0]):
+        if count > 1 and not np.isnan(answers[i, 0] + centre):
             agreement = spread / (spread + count * (answers[i, d] - centre) ** 2) if spread > 0 else 1.0
             coherence[i] = _FADE * coherence[i] + (1 - _FADE) * agreement
 
@@ -128,6 +130,7 @@ def _add(
     weight: Floats,
     since: Floats,
     answers: Floats,
+    weighed: Flags,
     prediction: Floats,
     counts: Ints,
     whole: Floats,
@@ -139,7 +142,7 @@ def _add(
     for k in range(steps):
         if step[k] == Step.SERVED:
             counts[0] += 1
-            _cohere(answers[k], coherence, counts[0])
+            _cohere(answers[k], weighed, coherence, counts[0])
         if step[k] != Step.LABELLED and step[k] != Step.SILENT and step[k] != Step.UNDONE:
             continue
         sign, left = (-1.0, _DECAY ** since[k]) if step[k] == Step.UNDONE else (1.0, 1.0)
@@ -147,7 +150,7 @@ def _add(
         ensemble, mean = 0.0, 0.0
         for d in range(width):
             ensemble += (prediction[k, d] - label[k, d]) ** 2
-            mean += (_mean(answers[k], d) - label[k, d]) ** 2
+            mean += (_mean(answers[k], weighed, d) - label[k, d]) ** 2
         for i in range(experts):
             loss = 0.0
             for d in range(width):

@@ -2,6 +2,7 @@
 
 import json
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -44,6 +45,7 @@ def _as_json(status: "Status") -> dict[str, Any]:
 
 
 def show(name: str, status: "Status") -> None:
+    from rich.columns import Columns
     from rich.console import Console
     from rich.table import Table
 
@@ -59,7 +61,10 @@ def show(name: str, status: "Status") -> None:
     console.print(f"Events: {tally.predictions:,} predicted, {learner.learned:,} learned, {tally.pending:,} pending")
     console.print(f"Labels: {tally.waiting_labels:,} waiting, {tally.corrections:,} corrected")
     console.print(f"Rejects: {tally.rejects:,}")
-    console.print(f"Versions to roll back to: {', '.join(map(str, status.kept_versions)) or 'none yet'}")
+    saved = zip(status.kept_versions, status.kept_at, strict=False)
+    kept = [f"{version} ({datetime.fromtimestamp(at, UTC):%b %d %H:%M:%S})" for version, at in saved]
+    console.print("Versions to roll back to (saved, in UTC):" + ("" if kept else " none yet"))
+    console.print(Columns(kept, padding=(0, 3)))
     age = time.time() - status.published_at
     for applies, warning in (
         (learner.frozen, "Learning is frozen; `reweigh control CONFIG thaw` resumes it."),

@@ -39,3 +39,5 @@ class Status(Struct):
     """Epoch seconds. The learner publishes every few seconds, even when idle."""
     kept_versions: list[int]
     """What `reweigh control rollback` can go back to."""
+    kept_at: list[int] = []
+    """When each of them was saved, in epoch seconds."""

@@ -97,11 +97,14 @@ class Learning(Stage):
 
     def _publish(self, fold: Fold) -> None:
         now, last = time.time(), self._published
-        kept = sorted({kept.version for kept in snapshots_in(self._table)})
+        saved_at = {kept.version: kept.time for kept in snapshots_in(self._table)}
+        kept = sorted(saved_at)
         same = last and (last.offset, last.kept_versions) == (fold.offset, kept)
         if time.monotonic() < self._publish_at or (last and same and now - last.published_at < PUBLISH_AGAIN_S):
             return
-        status = Status(fold.learner.diagnostics(), fold.tally, fold.offset, now, kept)
+        status = Status(
+            fold.learner.diagnostics(), fold.tally, fold.offset, now, kept, [saved_at[version] for version in kept]
+        )
         whole = SERVING.encode(Serving(status, fold.learner.weights().dump()))
         self._write(b"serving", whole)
         _log_changes(last, status)

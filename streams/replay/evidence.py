@@ -12,8 +12,8 @@ from msgspec import Struct
 from scipy import stats
 
 from reweigh.experts.learning.outcomes import Floats
-from reweigh.streams.replay.measures import best_blend, error_products, squared_error
-from reweigh.streams.replay.scored import Scored
+from reweigh.streams.replay.measures import error_products, squared_error
+from reweigh.streams.replay.scored import Scored, blend_among
 
 BLOCKS = 30
 FEWEST_BLOCKS = 8
@@ -84,8 +84,8 @@ def walk_forward(scored: Scored, experts: list[str]) -> list[Fold]:
         products += error_products(scored.answers[fresh], scored.truth[fresh], scored.weight[fresh])
         if not trained.any():
             continue
-        test, best = slice(first, last), int(products.diagonal().argmin())
-        blended = np.einsum("e,ned->nd", best_blend(products), scored.answers[test])
+        test, best = slice(first, last), int(np.where(scored.contenders, products.diagonal(), np.inf).argmin())
+        blended = np.einsum("e,ned->nd", blend_among(scored.contenders, products), scored.answers[test])
         ours, single, fixed = (
             float(np.average(squared_error(prediction, scored.truth[test]), weights=scored.weight[test]))
             for prediction in (scored.ensemble[test], scored.answers[test, best], blended)

@@ -23,6 +23,8 @@ class Scored:
     answers: Floats
     """Shape (events, experts, width). The row's mean stands in for a blank, so all compare on the same events."""
     answered: Flags
+    contenders: Flags
+    """The experts that may be called the best: those that answered at all, and are no shadows."""
     baselines: dict[str, Floats]
     blend: Floats
     """The best fixed weights in hindsight."""
@@ -37,7 +39,13 @@ class Scored:
 
     @cached_property
     def best_expert(self) -> int:
-        return int(np.where(self.answered.any(axis=0), self.expert_losses.sum(axis=0), np.inf).argmin())
+        return int(np.where(self.contenders, self.expert_losses.sum(axis=0), np.inf).argmin())
+
+
+def blend_among(contenders: Flags, products: Floats) -> Floats:
+    weights = np.zeros(len(contenders))
+    weights[contenders] = best_blend(products[np.ix_(contenders, contenders)])
+    return weights
 
 
 def score(run: Run) -> Scored | None:
@@ -52,7 +60,8 @@ def score(run: Run) -> Scored | None:
     weighed = answered & [name not in run.shadows for name in run.stream.experts]
     mean = np.einsum("ne,ned->nd", weighed, answers) / weighed.sum(axis=1, keepdims=True)
     np.copyto(answers, mean[:, None], where=~answered[:, :, None])
-    blend = best_blend(error_products(answers, truth, weight))
+    contenders = np.asarray(weighed.any(axis=0))
+    blend = blend_among(contenders, error_products(answers, truth, weight))
     rivals = {rule: prediction[rows] for rule, prediction in run.rivals.items()}
     return Scored(
         time=run.stream.time[rows],
@@ -62,6 +71,7 @@ def score(run: Run) -> Scored | None:
         ensemble=run.served.prediction[rows],
         answers=answers,
         answered=answered,
+        contenders=contenders,
         baselines={"mean": mean, **rivals, "best_blend": np.einsum("e,ned->nd", blend, answers)},
         blend=blend,
     )

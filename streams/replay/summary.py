@@ -54,6 +54,8 @@ def summarise(run: Run, scored: Scored | None) -> Summary:
     stream, diagnostics = run.stream, run.learner.diagnostics()
     details = _details(run, scored)
     notes = list(stream.notes)
+    if run.shadows:
+        notes.append(f"Shadows are scored, but are in neither the ensemble nor its rivals: {', '.join(run.shadows)}.")
     if unanswered := np.count_nonzero(np.isnan(run.served.prediction[:, 0])):
         notes.append(f"{unanswered:,} events have no prediction, as no expert answered.")
     if not scored:

@@ -59,8 +59,8 @@ def test_equal_models_are_seldom_called_different(random):
 def test_walk_forward_chooses_from_labels_that_had_arrived():
     time = np.arange(60.0)
     answers = np.stack([np.where(time < 10, 0.0, 5.0), np.ones(60)], axis=1)[:, :, None]
-    zeros = np.zeros((60, 1))
-    scored = Scored(time, time + 15, zeros, np.ones(60), zeros, answers, np.ones((60, 2), bool), {}, np.ones(2))
+    zeros, answered = np.zeros((60, 1)), np.ones((60, 2), bool)
+    scored = Scored(time, time + 15, zeros, np.ones(60), zeros, answers, answered, answered[0], {}, np.ones(2))
     folds = walk_forward(scored, ["fades", "steady"])
     assert [(fold.start, fold.expert, fold.expert_loss) for fold in folds] == [
         (20, "fades", 25),

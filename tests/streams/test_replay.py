@@ -237,3 +237,15 @@ def test_public_streams_give_the_reference_losses(data, name):
     assert min(found["experts"].values()) == pytest.approx(float(expected["best_expert"]), rel=1e-6)
     if name != "opera_load_regional":
         assert found["baselines"]["mlpol"] == pytest.approx(float(expected["mlpol"]), rel=1e-6)
+
+
+def test_a_shadow_is_no_rival_however_good(log, tmp_path):
+    experts = "".join(f'experts.{name}.field = "{name}"\n' for name in ("good", "fair", "poor"))
+    head = 'name = "t"\ntask = "binary"\nlabels = { ttl = "1d", silence = "unknown" }\n'
+    (tmp_path / "reweigh.toml").write_text(f"{head}{experts}experts.good.shadow = true\n")
+    found = results(save(log, simulate()), "--config", "reweigh.toml", "--delay", "5m")
+    without = results(log, "--experts", "fair,poor", "--delay", "5m")
+    assert found["experts"]["good"] < found["experts"]["fair"]
+    assert (found["best_expert"], found["best_blend"]["good"]) == ("fair", 0)
+    assert found["baselines"] == pytest.approx(without["baselines"])
+    assert [fold["expert"] for fold in found["folds"]] == [fold["expert"] for fold in without["folds"]]

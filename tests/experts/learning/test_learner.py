@@ -133,3 +133,14 @@ def test_too_many_experts_or_only_shadows_are_refused():
 def test_a_table_for_a_rule_that_is_not_chosen_is_refused():
     with pytest.raises(ValidationError, match='add rule = "earcp"'):
         LearnerSettings(earcp={"beta": 0.5})
+
+
+def test_a_shadow_is_scored_but_is_in_no_baseline():
+    trial = noisy([1, 2, 0.1], 200)
+    plain = trial.but(answers=trial.answers[:, :2])
+    shadowed, alone = trial.learner(shadows=["e2"]), plain.learner()
+    trial.replay(shadowed)
+    plain.replay(alone)
+    figures = shadowed.diagnostics()
+    assert figures.baselines == pytest.approx(alone.diagnostics().baselines)
+    assert figures.experts["e2"].loss < figures.baselines["best"] / 10
