@@ -67,9 +67,10 @@ def bench(context: typer.Context, expert: str) -> None:
     from reweigh.streams.kafka.published import read_status
 
     config = context.obj
+    _known(config, expert)
     status = asyncio.run(read_status(config))
     benched = {name for name, said in status.learner.experts.items() if said.benched} if status else set()
-    if config.experts.keys() - benched - set(config.shadows) == {_known(config, expert)}:
+    if config.experts.keys() - benched - set(config.shadows) == {expert}:
         raise UsageError(f"cannot bench {expert!r}: no expert would be left to predict; release another first")
     _order(config, Bench(expert))
 

@@ -19,10 +19,10 @@ import numpy as np
 from msgspec import msgpack
 
 from reweigh.experts.learning.member import Flags
-from reweigh.experts.learning.outcomes import Floats, Steps
+from reweigh.experts.learning.outcomes import Floats, Step, Steps
 from reweigh.experts.task import Task
 from reweigh.streams.core.layouts import LAYOUT_BYTES, Lesson, Stored
-from reweigh.streams.core.life import BIRTH, TRANSITIONS, Case, Event, Label, as_vectors
+from reweigh.streams.core.life import TRANSITIONS, Case, Event, Label, as_vectors
 from reweigh.streams.core.parcels import STAMP, VALUE, WEIGHT, Rows
 from reweigh.streams.core.shelves import Shelf, Store
 
@@ -64,8 +64,8 @@ class Cases(Shelf[Case]):
         if not (count := len(stamps)):
             return plain, []
         self._write(keys, plain, OPEN, stamps[:, None], receipts)
-        nothing = np.zeros((count, self._task.width))
-        return plain, [(Steps(np.full(count, BIRTH, np.uint8), stamps, stamps, nothing, np.ones(count)), receipts)]
+        served, nothing = np.full(count, Step.SERVED, np.uint8), np.zeros((count, self._task.width))
+        return plain, [(Steps(served, stamps, stamps, nothing, np.ones(count)), receipts)]
 
     def join(self, labels: Rows) -> tuple[Flags, list[Lesson]]:
         """Join each label that finds a lone open event and is in time for it, and return which those are."""

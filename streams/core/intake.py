@@ -90,7 +90,7 @@ class Sorter:
                 self._event_heads, (self._keys, self._echoes, self.events) = self._sift(same, self._read_events)
             elif topic in config.label_topics:
                 heads, (keys, texts, *columns) = self._sift(same, self._read_labels)
-                self._route("labels", same, Rows(keys, texts, np.column_stack([heads, *columns]) if keys else heads))
+                self._route("labels", same, Rows(keys, texts, np.column_stack([heads, *columns])))
             else:
                 expert = next(name for name, other in config.answer_topics.items() if other == topic)
                 heads, (keys, answers) = self._sift(same, _read_answers)

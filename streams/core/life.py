@@ -19,9 +19,8 @@ from reweigh.streams.core.status import Tally
 State = Literal["open", "labelled", "withdrawn"]
 News = Literal["label", "null", "ttl, negative", "ttl, unknown"]
 
-BIRTH = Step.SERVED
 TRANSITIONS: dict[tuple[State, News], tuple[Step, ...]] = {
-    # An event is born open. These are the steps that the learner hears from then on.
+    # An event is born open, with Step.SERVED. These are the steps that the learner hears from then on.
     ("open", "label"): (Step.LABELLED,),
     ("open", "null"): (Step.WITHDRAWN,),
     ("open", "ttl, negative"): (Step.SILENT,),
@@ -92,7 +91,7 @@ class Life:
             return False
         event = Event(stamp, receipt)
         case.events.append(event)
-        self.journal.append((BIRTH, stamp, stamp, None, 1.0, receipt))
+        self.journal.append((Step.SERVED, stamp, stamp, None, 1.0, receipt))
         self.count_births(1)
         if case.waiting:
             self._hear_waiting(case)

@@ -1,4 +1,4 @@
-"""Reading the values in users' records: JSON, ids, times, segments and labels."""
+"""Reading the values in users' records: JSON, ids, times and labels."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -145,8 +145,8 @@ class Intake(Stage):
         if span.records:
             earliest = min([record.timestamp for record in span.records]) / 1000
             input_.progress.read(earliest, span.asked_at)
+            source = Source(span.partition.partition, input_.reading, earliest)
             for start in range(0, len(span.records), SLICE_RECORDS):
-                source = Source(span.partition.partition, input_.reading, earliest)
                 yield Slice(span.partition.topic, source, span.records[start : start + SLICE_RECORDS])
         if span.end >= span.highwater:
             input_.progress.at_end(span.asked_at)

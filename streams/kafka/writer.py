@@ -69,7 +69,7 @@ class Writer:
         await self._producer.client.close()
 
     def _batches(self, records: Sequence[Record]) -> Iterator[Any]:
-        """Fill each batch's compiled builder directly: its public `append` costs three times as much."""
+        """Fill each batch's compiled builder directly: its public `append` adds two Python calls to each record."""
         now, done = int(time.time() * 1000), 0
         while done < len(records):
             batch = self._producer.create_batch()
