@@ -13,7 +13,7 @@ import numpy as np
 from river import base, ensemble, linear_model
 
 from benchmarks.trials import DELAYS, Trial, noisy, odds, print_row
-from reweigh.experts.learning.outcomes import Floats, Step
+from reweigh.experts.learning.steps import Floats, Step
 
 RULES = ("mean", "whitepaper", "mlpol", "auto")
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.trials import Trial, odds, print_row
-from reweigh.experts.learning.outcomes import Events, Receipts, Step, Steps
+from reweigh.experts.learning.steps import Events, Receipts, Step, Steps
 
 BATCH = 5000
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from reweigh.experts.learning.learner import Learner
-from reweigh.experts.learning.outcomes import Events, Floats
+from reweigh.experts.learning.predictor import Served
 from reweigh.experts.learning.settings import LearnerSettings
-from reweigh.experts.learning.weights import Served
+from reweigh.experts.learning.steps import Events, Floats
 from reweigh.experts.task import Task
 from reweigh.streams.files.log import Log
 from reweigh.streams.replay.schedule import Schedule, schedule

@@ -48,7 +48,7 @@ def configure(formatter: logging.Formatter) -> None:
     logging.captureWarnings(True)
     logging.getLogger("reweigh").setLevel(logging.INFO)
     # These report every retry of an outage, which the worker sums up in a line. Never DEBUG: that would log logins.
-    for name in ("aiokafka", "faust", "mode", "asyncio", "reweigh.streams.kafka.driver"):
+    for name in ("aiokafka", "faust", "mode", "asyncio", "reweigh.streams.kafka.client.driver"):
         logging.getLogger(name).setLevel(logging.INFO if os.environ.get("REWEIGH_VERBOSE") else logging.CRITICAL)
 
 

@@ -14,7 +14,7 @@ from reweigh.experts.errors import UsageError
 from reweigh.streams.config import Config
 from reweigh.streams.files.rows import Row, read_rows
 from reweigh.streams.files.table import open_table
-from reweigh.streams.kafka.feed import Pair
+from reweigh.streams.kafka.commands.feed import Pair
 
 MAX_RECORD_BYTES = 1_000_000
 """With its key, just under what Kafka takes by default."""

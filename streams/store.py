@@ -10,8 +10,8 @@ from msgspec import Struct
 from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, ReadOptions, WriteBatch, WriteOptions
 
 from reweigh.experts.errors import StateError, UsageError
-from reweigh.streams.core.formats import Format
-from reweigh.streams.core.shelves import Changes
+from reweigh.experts.formats import Format
+from reweigh.streams.core.ledger.keyed_state import Changes
 
 MEMTABLE_BYTES = 96 << 20
 """Shared out among the partitions."""
@@ -25,7 +25,7 @@ class Position(Struct, array_like=True):
     offset: int = 0
 
 
-POSITION = Format[Position]("the state folder", b"rwF", 1, Position)
+POSITION = Format[Position]("the state folder", b"rwF", Position)
 POSITION_KEY = b"position"
 
 

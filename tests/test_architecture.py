@@ -35,7 +35,7 @@ def test_experts_knows_nothing_of_the_application():
 
 
 def test_only_one_package_speaks_to_kafka():
-    assert {path.parent for path, _ in offenders("streams", KAFKA)} == {ROOT / "streams/kafka"}
+    assert {path.relative_to(ROOT).parts[1] for path, _ in offenders("streams", KAFKA)} == {"kafka"}
 
 
 def test_the_core_does_no_io():

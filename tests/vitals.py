@@ -5,9 +5,10 @@ import threading
 import time
 from contextlib import contextmanager
 
-from reweigh.experts.learning.diagnostics import Diagnostics, ExpertDiagnostics
+from reweigh.experts.learning.measures.diagnostics import Diagnostics, ExpertDiagnostics
+from reweigh.experts.tally import Tally
 from reweigh.streams.config import Config
-from reweigh.streams.core.status import Status, Tally
+from reweigh.streams.core.learner.status import Status
 from reweigh.streams.monitor.http import serve
 
 

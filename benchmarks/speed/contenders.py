@@ -18,9 +18,9 @@ from benchmarks.speed.job import ROOT, Job
 from benchmarks.speed.traffic import ANSWERS, CYCLE, LABELS
 from reweigh.streams.broker import free_port
 from reweigh.streams.config import load_config
-from reweigh.streams.core.status import Status
+from reweigh.streams.core.learner.status import Status
 from reweigh.streams.demo.stage import REWEIGH
-from reweigh.streams.kafka.published import read_status
+from reweigh.streams.kafka.state.published import read_status
 
 PEERS = ROOT / "benchmarks" / "peers"
 SETTINGS = tomllib.loads((PEERS / "settings.toml").read_text())

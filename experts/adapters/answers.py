@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from reweigh.experts.adapters.health import Chart, Failure
+from reweigh.experts.adapters.health import Failure, HealthTracker
 from reweigh.experts.adapters.scales import Quantiles, RangeWatch
 from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.errors import UsageError
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task
 
 LARGEST = 1e30
@@ -38,14 +38,14 @@ def column_order(task: Task, settings: ExpertSettings) -> tuple[str, ...] | None
 class Checker:
     """Turns what one expert said into numbers that the learner can rely on, with NaN where it sleeps."""
 
-    def __init__(self, task: Task, settings: ExpertSettings, chart: Chart) -> None:
+    def __init__(self, task: Task, settings: ExpertSettings, tracker: HealthTracker) -> None:
         if task.kind != "binary" and (settings.range or settings.quantile):
             raise UsageError(f"{'range' if settings.range else 'quantile'} is only for a binary task; remove it")
         if settings.classes is not None and sorted(settings.classes) != sorted(task.classes):
             raise UsageError(f"classes must hold the task's classes, {list(task.classes)}, in the model's order")
         self._task = task
         self._width = task.width
-        self._chart = chart
+        self._tracker = tracker
         self._range = settings.range
         self._quantiles = Quantiles(settings.base_rate) if settings.quantile else None
         self._sign = -1.0 if settings.quantile == "low" else 1.0
@@ -72,16 +72,16 @@ class Checker:
         least, greatest = numbers.item(numbers.argmin()), numbers.item(numbers.argmax())
         low, high = self._bounds
         if low <= least and greatest <= high and not self._quantiles and self._watch.waves_through(count):
-            self._chart.answered(count)
+            self._tracker.answered(count)
             return self._rescale(numbers)[:, None]
         silent = [values[row] for row in np.flatnonzero(np.isnan(numbers)).tolist()].count(None)
-        self._chart.silent(silent)
+        self._tracker.silent(silent)
         return self._sift(numbers[:, None], count - silent)
 
     def check_numbers(self, numbers: Floats) -> Floats:
         """The same for answers that are already an array of shape (answers, width). A row of NaN is silence."""
         silent = int(np.isnan(numbers).all(axis=1).sum())
-        self._chart.silent(silent)
+        self._tracker.silent(silent)
         return self._sift(numbers, len(numbers) - silent)
 
     def _read(self, values: list[Any]) -> tuple[Floats, int]:
@@ -103,9 +103,9 @@ class Checker:
                 except (ValueError, OverflowError) as error:
                     failures[Failure("invalid", str(error))] += 1
             rows.append(row)
-        self._chart.silent(silent)
+        self._tracker.silent(silent)
         for failure, events in failures.items():
-            self._chart.failed(failure, events)
+            self._tracker.failed(failure, events)
         return np.array(rows), len(values) - silent - failures.total()
 
     def _scalar(self, value: object) -> list[float]:
@@ -130,15 +130,15 @@ class Checker:
 
     def _sift(self, numbers: Floats, readable: int) -> Floats:
         rows = np.flatnonzero((np.abs(numbers) <= LARGEST).all(axis=1))
-        self._chart.failed(_NOT_FINITE, readable - len(rows))
+        self._tracker.failed(_NOT_FINITE, readable - len(rows))
         kept = numbers[rows]
         if self._quantiles:
             kept = self._quantiles.rank(self._sign * kept[:, 0])[:, None]
-            self._chart.silent(int(np.isnan(kept).sum()))
+            self._tracker.silent(int(np.isnan(kept).sum()))
         elif self._task.kind != "regression" and len(rows):
             kept = self._rescale(kept)
             self._withhold_the_improbable(kept)
-        self._chart.answered(len(kept) - int(np.count_nonzero(np.isnan(kept[:, 0]))))
+        self._tracker.answered(len(kept) - int(np.count_nonzero(np.isnan(kept[:, 0]))))
         answers = np.full(numbers.shape, np.nan)
         answers[rows] = kept
         return answers
@@ -157,8 +157,8 @@ class Checker:
             return
         believed = self._watch.believes(np.where(possible, 0.5, -1.0) if self._task.classes else answers[:, 0])
         answers[~believed] = np.nan
-        self._chart.failed(self._out_of_range, int((~believed).sum()))
-        self._chart.alert("range", f"sleeps, as mostly {self._out_of_range.detail}" if self._watch.asleep else None)
+        self._tracker.failed(self._out_of_range, int((~believed).sum()))
+        self._tracker.alert("range", f"sleeps, as mostly {self._out_of_range.detail}" if self._watch.asleep else None)
 
 
 def _plain_numbers(values: list[Any]) -> Floats | None:

@@ -13,7 +13,7 @@ import time
 from typing import Any, Protocol
 
 from reweigh.experts.adapters.fields import Event
-from reweigh.experts.adapters.health import Chart, Failure, Reason
+from reweigh.experts.adapters.health import Failure, HealthTracker, Reason
 from reweigh.experts.adapters.settings import ExpertSettings
 
 FIRST_REST = 0.25
@@ -60,10 +60,10 @@ class Pace:
 class Caller:
     """Asks one model, one call at a time, however many tasks are asking."""
 
-    def __init__(self, model: Model, settings: ExpertSettings, chart: Chart) -> None:
+    def __init__(self, model: Model, settings: ExpertSettings, tracker: HealthTracker) -> None:
         self._model = model
         self._timeout = settings.timeout
-        self._chart = chart
+        self._tracker = tracker
         self._pace = Pace(settings.timeout, settings.batch)
         self._turn = asyncio.Lock()
         self._outage: Failure | None = None
@@ -127,7 +127,7 @@ class Caller:
             self._suspend(error.failure)
             return [error.failure]
         self._outage = None
-        self._chart.alert("calls", None)
+        self._tracker.alert("calls", None)
         return values
 
     def _suspend(self, failure: Failure) -> None:
@@ -139,7 +139,7 @@ class Caller:
         self._outage = Failure("unavailable", failure.detail)
         self._rest_ends = now + self._rest
         self._pace.size = 1
-        self._chart.alert("calls", f"sleeps: {failure.detail}")
+        self._tracker.alert("calls", f"sleeps: {failure.detail}")
 
     async def _call(self, events: list[Event]) -> list[Any]:
         started = time.monotonic()
@@ -155,7 +155,7 @@ class Caller:
         finally:
             call.cancel()
             seconds = time.monotonic() - started
-            self._chart.called(seconds)
+            self._tracker.called(seconds)
         if (error := call.exception()) and not isinstance(error, CallFailed):
             raise CallFailed("error", f"calling it raised {type(error).__name__}")
         values = call.result()

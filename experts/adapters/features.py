@@ -9,8 +9,8 @@ import numpy as np
 
 from reweigh.experts.adapters.caller import CallFailed
 from reweigh.experts.adapters.fields import Event, column_getter
-from reweigh.experts.adapters.health import Chart
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.adapters.health import HealthTracker
+from reweigh.experts.learning.steps import Floats
 
 NUMERIC = {float, int, bool, Decimal, NoneType, np.float64, np.float32, np.int64, np.int32}
 ALERT_AFTER_EVENTS = 100
@@ -19,10 +19,10 @@ ALERT_AFTER_EVENTS = 100
 class Features:
     """Reads a model's fields. A missing one is passed on as missing, which some models can use and others refuse."""
 
-    def __init__(self, names: Sequence[str], chart: Chart) -> None:
+    def __init__(self, names: Sequence[str], tracker: HealthTracker) -> None:
         self.names = tuple(names)
         self._getters = [column_getter(name) for name in names]
-        self._chart = chart
+        self._tracker = tracker
         self._never_seen = set(names)
         self._events = 0
 
@@ -47,9 +47,11 @@ class Features:
         self._events += events
         self._never_seen = {name for name in self._never_seen if all(value is None for value in columns[name])}
         if not self._never_seen:
-            self._chart.alert("features", None)
+            self._tracker.alert("features", None)
         elif self._events >= ALERT_AFTER_EVENTS:
-            self._chart.alert("features", f"has seen no event with the field {min(self._never_seen)!r}; check its name")
+            self._tracker.alert(
+                "features", f"has seen no event with the field {min(self._never_seen)!r}; check its name"
+            )
 
 
 def numbers(name: str, column: list[Any]) -> Floats:

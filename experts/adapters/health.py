@@ -40,7 +40,7 @@ class Health:
     """What is wrong now. It may quote a user's text."""
 
 
-class Chart:
+class HealthTracker:
     """The running record of one expert, from which its `Health` is read."""
 
     def __init__(self, name: str) -> None:

@@ -10,7 +10,7 @@ import orjson
 from reweigh.experts.adapters.caller import CallFailed
 from reweigh.experts.adapters.features import Features
 from reweigh.experts.adapters.fields import Event
-from reweigh.experts.adapters.health import Chart
+from reweigh.experts.adapters.health import HealthTracker
 from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.adapters.tensors import answers_in, require_column_order
 from reweigh.experts.errors import UsageError
@@ -24,12 +24,12 @@ EVENTS_AT_FAULT = (400, 413, 422, 500)
 class RemoteModel:
     """Once it sends a secret, its errors quote nothing from the server, which could echo it."""
 
-    def __init__(self, task: Task, settings: ExpertSettings, chart: Chart) -> None:
+    def __init__(self, task: Task, settings: ExpertSettings, tracker: HealthTracker) -> None:
         require_column_order(task, settings)
         self._task = task
         self._settings = settings
         self._address = str(settings.http).rstrip("/").removesuffix("/infer") + "/infer"
-        self._features = Features(settings.features or (), chart)
+        self._features = Features(settings.features or (), tracker)
         self._secrets = {
             name: _secret(f"headers_env.{name}", variable) for name, variable in settings.headers_env.items()
         }

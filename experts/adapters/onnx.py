@@ -10,7 +10,7 @@ from reweigh.experts.adapters.caller import CallFailed
 from reweigh.experts.adapters.extras import require
 from reweigh.experts.adapters.features import Features, numbers
 from reweigh.experts.adapters.fields import Event
-from reweigh.experts.adapters.health import Chart
+from reweigh.experts.adapters.health import HealthTracker
 from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.adapters.tensors import answers_in, require_column_order
 from reweigh.experts.adapters.thread import Score
@@ -28,9 +28,9 @@ DTYPES = {
 }
 
 
-def load(task: Task, settings: ExpertSettings, folder: Path, chart: Chart) -> Score:
+def load(task: Task, settings: ExpertSettings, folder: Path, tracker: HealthTracker) -> Score:
     session = _open(folder / str(settings.onnx))
-    read = _reader(session.get_inputs(), settings, chart)
+    read = _reader(session.get_inputs(), settings, tracker)
     outputs = {output.name: output for output in session.get_outputs()}
     name = settings.output or list(outputs)[-1]
     if name not in outputs:
@@ -72,7 +72,9 @@ def _open(path: Path) -> Any:
         raise UsageError(f"cannot load {path}: {describe(error)}") from error
 
 
-def _reader(inputs: list[Any], settings: ExpertSettings, chart: Chart) -> Callable[[list[Event]], dict[str, Any]]:
+def _reader(
+    inputs: list[Any], settings: ExpertSettings, tracker: HealthTracker
+) -> Callable[[list[Event]], dict[str, Any]]:
     """A model takes all its features as one matrix, or each as an input of its own."""
     for tensor in inputs:
         if tensor.type not in DTYPES or len(tensor.shape) > 2:
@@ -80,7 +82,7 @@ def _reader(inputs: list[Any], settings: ExpertSettings, chart: Chart) -> Callab
     single = len(inputs) == 1
     if single and not settings.features:
         raise UsageError("features is missing; list the fields that the model takes, in its order")
-    features = Features(settings.features or [tensor.name for tensor in inputs], chart)
+    features = Features(settings.features or [tensor.name for tensor in inputs], tracker)
     expected = (inputs[0].shape[1:] or [None])[0] if single else len(inputs)
     if isinstance(expected, int) and len(features.names) != expected:
         raise UsageError(f"features has {len(features.names)} fields, but the model takes {expected}")

@@ -12,11 +12,11 @@ from reweigh.experts.adapters import onnx, python, scikit
 from reweigh.experts.adapters.answers import Checker
 from reweigh.experts.adapters.caller import Caller, Model
 from reweigh.experts.adapters.fields import Event, column_getter
-from reweigh.experts.adapters.health import Chart, Health
+from reweigh.experts.adapters.health import Health, HealthTracker
 from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.adapters.thread import LocalModel, ModelThread
 from reweigh.experts.errors import UsageError
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task
 
 LOADERS = {"python": python.load, "sklearn": scikit.load, "onnx": onnx.load}
@@ -27,21 +27,21 @@ class Panel:
 
     def __init__(self, task: Task, experts: Mapping[str, ExpertSettings], folder: Path) -> None:
         self._shape = (len(experts), task.width)
-        self._charts = {name: Chart(name) for name in experts}
+        self._trackers = {name: HealthTracker(name) for name in experts}
         self._checkers: dict[str, Checker] = {}
         self._fields: list[tuple[int, Callable[[list[Event]], list[Any]], Checker]] = []
         self._models: list[tuple[int, Caller, Checker]] = []
         threads: defaultdict[str, ModelThread] = defaultdict(ModelThread)
         for place, (name, settings) in enumerate(experts.items()):
-            chart = self._charts[name]
+            tracker = self._trackers[name]
             try:
-                checker = self._checkers[name] = Checker(task, settings, chart)
+                checker = self._checkers[name] = Checker(task, settings, tracker)
                 if settings.field:
                     self._fields.append((place, column_getter(settings.field), checker))
                 elif not settings.topic:
                     # Experts that name the same Python object share its thread.
-                    model = _load(task, settings, folder, chart, threads[settings.python or name])
-                    self._models.append((place, Caller(model, settings, chart), checker))
+                    model = _load(task, settings, folder, tracker, threads[settings.python or name])
+                    self._models.append((place, Caller(model, settings, tracker), checker))
             except UsageError as error:
                 raise UsageError(f"experts.{name}: {error}") from error.__cause__
 
@@ -62,16 +62,16 @@ class Panel:
         return self._checkers[name].check(values)
 
     def health(self) -> dict[str, Health]:
-        return {name: chart.health() for name, chart in self._charts.items()}
+        return {name: tracker.health() for name, tracker in self._trackers.items()}
 
     async def close(self) -> None:
         for _, caller, _ in self._models:
             await caller.close()
 
 
-def _load(task: Task, settings: ExpertSettings, folder: Path, chart: Chart, thread: ModelThread) -> Model:
+def _load(task: Task, settings: ExpertSettings, folder: Path, tracker: HealthTracker, thread: ModelThread) -> Model:
     if settings.http:
         from reweigh.experts.adapters.http import RemoteModel  # aiohttp is slow to import
 
-        return RemoteModel(task, settings, chart)
-    return LocalModel(LOADERS[settings.kind](task, settings, folder, chart), thread)
+        return RemoteModel(task, settings, tracker)
+    return LocalModel(LOADERS[settings.kind](task, settings, folder, tracker), thread)

@@ -11,7 +11,7 @@ from reweigh.experts.adapters import scikit
 from reweigh.experts.adapters.caller import CallFailed
 from reweigh.experts.adapters.features import Features
 from reweigh.experts.adapters.fields import Event
-from reweigh.experts.adapters.health import Chart, Failure
+from reweigh.experts.adapters.health import Failure, HealthTracker
 from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.adapters.thread import Score
 from reweigh.experts.errors import UsageError
@@ -21,19 +21,19 @@ from reweigh.experts.usercode import describe, load_reference
 _NESTED = {dict, list}
 
 
-def load(task: Task, settings: ExpertSettings, folder: Path, chart: Chart) -> Score:
+def load(task: Task, settings: ExpertSettings, folder: Path, tracker: HealthTracker) -> Score:
     model = load_reference(str(settings.python), folder)
     if inspect.isclass(model):
         raise UsageError(f"{settings.python} is a class; name an instance of it")
     if hasattr(model, "__sklearn_tags__") and hasattr(model, "fit"):
-        return scikit.adapt(model, task, settings, chart)
+        return scikit.adapt(model, task, settings, tracker)
     function = getattr(model, "predict", model)
     if not callable(function):
         raise UsageError(f"{settings.python} is neither a function nor an object with predict(x)")
     if inspect.iscoroutinefunction(function):
         raise UsageError(f"{settings.python} is async; write a plain function, as it gets a thread of its own")
     if function is not model:
-        features = Features(settings.features, chart) if settings.features else None
+        features = Features(settings.features, tracker) if settings.features else None
         return partial(_score_each, function, features, settings.timeout / 4)
     if settings.features:
         raise UsageError("features is not for a function, which is handed whole events; remove it")

@@ -11,7 +11,7 @@ import orjson
 from reweigh.experts.adapters.extras import require
 from reweigh.experts.adapters.features import NUMERIC, Features, numbers
 from reweigh.experts.adapters.fields import Event
-from reweigh.experts.adapters.health import Chart
+from reweigh.experts.adapters.health import HealthTracker
 from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.adapters.thread import Score
 from reweigh.experts.errors import UsageError
@@ -19,7 +19,7 @@ from reweigh.experts.task import Task
 from reweigh.experts.usercode import describe, make_importable
 
 
-def load(task: Task, settings: ExpertSettings, folder: Path, chart: Chart) -> Score:
+def load(task: Task, settings: ExpertSettings, folder: Path, tracker: HealthTracker) -> Score:
     path = folder / str(settings.sklearn)
     if not path.is_file():
         raise UsageError(f"there is no file {path}; paths are relative to the config")
@@ -33,15 +33,15 @@ def load(task: Task, settings: ExpertSettings, folder: Path, chart: Chart) -> Sc
         raise UsageError(f"cannot load {path}: {describe(error)}") from error
     if not hasattr(model, "__sklearn_tags__"):
         raise UsageError(f"{path} holds a {type(model).__name__}, not a scikit-learn model")
-    return adapt(model, task, settings, chart)
+    return adapt(model, task, settings, tracker)
 
 
-def adapt(model: Any, task: Task, settings: ExpertSettings, chart: Chart) -> Score:
+def adapt(model: Any, task: Task, settings: ExpertSettings, tracker: HealthTracker) -> Score:
     try:
         require("sklearn.utils.validation", "sklearn").check_is_fitted(model)
     except AttributeError:
         raise UsageError("the model is not fitted; save it after calling fit") from None
-    read = _reader(model, settings, chart)
+    read = _reader(model, settings, tracker)
     answer = _answerer(model, task, settings)
     return lambda events: answer(read(events))
 
@@ -62,7 +62,7 @@ def _read(path: Path, settings: ExpertSettings) -> Any:
     return require("joblib", "sklearn").load(path)
 
 
-def _reader(model: Any, settings: ExpertSettings, chart: Chart) -> Callable[[list[Event]], Any]:
+def _reader(model: Any, settings: ExpertSettings, tracker: HealthTracker) -> Callable[[list[Event]], Any]:
     fitted_on = [str(name) for name in getattr(model, "feature_names_in_", ())]
     names = list(settings.features or fitted_on)
     if not names:
@@ -71,7 +71,7 @@ def _reader(model: Any, settings: ExpertSettings, chart: Chart) -> Callable[[lis
         raise UsageError(f"features has {len(names)} fields, but the model takes {expected}")
     if set(names) == set(fitted_on):
         names = fitted_on
-    features = Features(names, chart)
+    features = Features(names, tracker)
     if not fitted_on:
         return features.matrix
     pandas = require("pandas", "sklearn")

@@ -16,23 +16,24 @@ import numpy as np
 from msgspec import Struct
 
 from reweigh.experts.errors import UsageError
+from reweigh.experts.formats import Format
 from reweigh.experts.learning.controls import Bench, Control, Freeze, Pin, Release, Thaw
-from reweigh.experts.learning.describe import describe_ensemble, describe_experts
-from reweigh.experts.learning.diagnostics import Diagnostics
-from reweigh.experts.learning.feed import Feed
-from reweigh.experts.learning.guard import Guard
-from reweigh.experts.learning.history import History
-from reweigh.experts.learning.member import IGNORED, Flags, Ints, Run
-from reweigh.experts.learning.outcomes import Events, Floats, Receipts, Step, Steps
+from reweigh.experts.learning.guard.guard import Guard
+from reweigh.experts.learning.labels.damper import OutlierDamper
+from reweigh.experts.learning.labels.history import History
+from reweigh.experts.learning.labels.stall import StallDetector
+from reweigh.experts.learning.measures.describe import describe_ensemble, describe_experts
+from reweigh.experts.learning.measures.diagnostics import Diagnostics
+from reweigh.experts.learning.measures.scores import Scores
+from reweigh.experts.learning.predictor import LARGEST, Edition, Predictor, Served, awake, require_task
 from reweigh.experts.learning.receipts import BENCHED, Layout, read
-from reweigh.experts.learning.rule import Stored
-from reweigh.experts.learning.rules import build_rule
-from reweigh.experts.learning.scores import Scores
+from reweigh.experts.learning.rules.member import IGNORED, Flags, Ints, Run
+from reweigh.experts.learning.rules.registry import build_rule
+from reweigh.experts.learning.rules.rule import Stored
 from reweigh.experts.learning.segments import Hashes, Segments
 from reweigh.experts.learning.settings import MAX_EXPERTS, LearnerSettings
-from reweigh.experts.learning.stored import State, places, seal, unseal
-from reweigh.experts.learning.temper import Temper
-from reweigh.experts.learning.weights import LARGEST, Edition, Served, Weights, awake, require_task
+from reweigh.experts.learning.steps import Events, Floats, Receipts, Step, Steps
+from reweigh.experts.learning.stored import State, places
 from reweigh.experts.task import Task
 
 _NUMBERS_AT_ONCE = 100_000
@@ -50,6 +51,9 @@ class Snapshot(Struct):
     layers: dict[str, State]
     benched: list[str]
     pinned: dict[str, float]
+
+
+LEARNER = Format[Snapshot]("the learner's state", b"rwL", Snapshot, first_named=b"learner")
 
 
 class _Chunk(NamedTuple):
@@ -97,9 +101,9 @@ class Learner:
         self._segments = Segments(np.zeros(0, np.uint64))
         self._history = History()
         self._scores = Scores(np.array([name in self._weighed for name in self.experts]))
-        self._feed = Feed()
+        self._feed = StallDetector()
         self._guard = Guard(self.task, len(self._weighed), self.settings.patience)
-        self._temper = Temper()
+        self._temper = OutlierDamper()
         self._benched: list[str] = []
         self._pinned: dict[str, float] = {}
 
@@ -238,7 +242,7 @@ class Learner:
                 self._history.thaw()
                 self._pinned = {}
                 if self._feed.stalled:
-                    self._feed = Feed()
+                    self._feed = StallDetector()
             case Pin(weights):
                 usable = {name: w for name, w in weights.items() if name in self._weighed and 0 < w < math.inf}
                 self._pinned = {name: w / max(usable.values()) for name, w in usable.items()} or self._pinned
@@ -249,12 +253,12 @@ class Learner:
                 if expert in self._weighed:
                     self._guard.release(self._weighed.index(expert))
 
-    def weights(self) -> Weights:
+    def weights(self) -> Predictor:
         fields = self.settings.context_fields
         benched = (*self._benched, *compress(self._weighed, self._guard.benched))
         rule, segments = self._rule.publish(), self._segments.hashes
         edition = Edition(self.version, self.task, self._weighed, fields, rule, segments, benched, self._pinned)
-        return Weights(edition, self.experts, self._shadows, fields)
+        return Predictor(edition, self.experts, self._shadows, fields)
 
     def diagnostics(self) -> Diagnostics:
         context = np.full((1, len(self.settings.context_fields)), np.nan)
@@ -285,8 +289,7 @@ class Learner:
     def dump(self) -> bytes:
         layers = {name: getattr(self, f"_{name}").state for name in ("history", "scores", "feed", "guard", "temper")}
         members, segments = self._rule.dump(), self._segments.hashes
-        return seal(
-            "learner",
+        return LEARNER.encode(
             Snapshot(
                 self.version,
                 self.task,
@@ -302,7 +305,7 @@ class Learner:
 
     def load(self, data: bytes) -> None:
         """Take over a stored state, fitted by name to this config's experts and rule."""
-        snapshot = unseal("learner", data, Snapshot)
+        snapshot = LEARNER.decode(data)
         require_task(snapshot.task, self.task)
         self._start()
         self.version = snapshot.version

@@ -8,8 +8,9 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from reweigh.experts.errors import StateError
-from reweigh.experts.learning.outcomes import Events, Floats, Receipts
-from reweigh.experts.learning.stored import places, seal, unseal
+from reweigh.experts.formats import Format
+from reweigh.experts.learning.steps import Events, Floats, Receipts
+from reweigh.experts.learning.stored import places
 
 BENCHED = -1.0
 """Stands in a receipt for the weight of a benched expert."""
@@ -20,6 +21,9 @@ class Layout(Struct, frozen=True, array_like=True):
     members: tuple[str, ...]
     context_fields: tuple[str, ...]
     width: int
+
+
+LAYOUT = Format[Layout]("a receipt's layout", b"rwY", Layout, first_named=b"layout")
 
 
 @lru_cache(64)
@@ -99,9 +103,9 @@ def _plain(vector: Floats) -> list[float] | None:
 
 @lru_cache(64)
 def _sealed(layout: Layout) -> bytes:
-    return seal("layout", layout)
+    return LAYOUT.encode(layout)
 
 
 @lru_cache(64)
 def _unsealed(data: bytes) -> Layout:
-    return unseal("layout", data, Layout)
+    return LAYOUT.decode(data)

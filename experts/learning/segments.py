@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reweigh.experts.learning.compiled import kernel, routine
-from reweigh.experts.learning.member import Flags, Ints, blend
-from reweigh.experts.learning.moments import triangle
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.rules.blend.moments import triangle
+from reweigh.experts.learning.rules.member import Flags, Ints, blend
+from reweigh.experts.learning.steps import Floats
 
 MAX_SEGMENTS = 10_000
 Hashes = NDArray[np.uint64]

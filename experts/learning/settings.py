@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from reweigh.experts.learning.earcp.settings import EarcpSettings, HedgeSettings, WhitepaperSettings
+from reweigh.experts.learning.rules.earcp.settings import EarcpSettings, HedgeSettings, WhitepaperSettings
 from reweigh.experts.settings import Duration, Section
 
 MAX_EXPERTS = 500

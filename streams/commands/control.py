@@ -14,7 +14,7 @@ from reweigh.streams.commands.status import show
 
 if TYPE_CHECKING:
     from reweigh.streams.config import Config
-    from reweigh.streams.core.status import Status
+    from reweigh.streams.core.learner.status import Status
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -64,7 +64,7 @@ def bench(context: typer.Context, expert: str) -> None:
     """Give an expert no weight until it is released."""
     import asyncio
 
-    from reweigh.streams.kafka.published import read_status
+    from reweigh.streams.kafka.state.published import read_status
 
     config = context.obj
     _known(config, expert)
@@ -84,7 +84,7 @@ def release(context: typer.Context, expert: str) -> None:
 @app.command()
 def rollback(context: typer.Context, version: int) -> None:
     """Go back to the weights of a version that `status` lists."""
-    from reweigh.streams.kafka.orders import send_roll_back
+    from reweigh.streams.kafka.commands.controls import send_roll_back
 
     _report(context.obj, send_roll_back(context.obj, version))
 
@@ -97,7 +97,7 @@ def _known(config: "Config", name: str) -> str:
 
 
 def _order(config: "Config", control: Control) -> None:
-    from reweigh.streams.kafka.orders import send_control
+    from reweigh.streams.kafka.commands.controls import send_control
 
     _report(config, send_control(config, control))
 

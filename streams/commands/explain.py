@@ -10,8 +10,8 @@ import typer
 from reweigh.experts.errors import UsageError
 
 if TYPE_CHECKING:
+    from reweigh.experts.lifecycle import Event, Label
     from reweigh.experts.task import Task
-    from reweigh.streams.core.life import Event, Label
 
 
 def explain(
@@ -23,7 +23,7 @@ def explain(
     import asyncio
 
     from reweigh.streams.config import load_config
-    from reweigh.streams.kafka.explain import find_case
+    from reweigh.streams.kafka.commands.explain import find_case
 
     settings = load_config(config)
     case, layouts = asyncio.run(find_case(settings, event_id.encode(errors="replace")))
@@ -36,7 +36,7 @@ def explain(
 
 def _story(task: "Task", event: "Event", layouts: list[bytes]) -> dict[str, Any]:
     from reweigh.experts.learning.receipts import read_receipt
-    from reweigh.streams.core.layouts import LAYOUT_BYTES
+    from reweigh.streams.core.ledger.layouts import LAYOUT_BYTES
 
     def written(vector: list[float] | None) -> Any:
         if vector is None or task.outputs > 1:

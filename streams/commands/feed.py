@@ -11,7 +11,7 @@ from reweigh.experts.settings import parse_duration
 from reweigh.streams.config import load_config
 
 if TYPE_CHECKING:
-    from reweigh.streams.kafka.feed import Feed
+    from reweigh.streams.kafka.commands.feed import Feed
     from reweigh.streams.spool import Spool
 
 
@@ -34,7 +34,7 @@ def feed(
         raise UsageError("--rate must be above 0, as in --rate 500")
     ensemble = load_config(config)
 
-    from reweigh.streams.kafka.feed import Feed
+    from reweigh.streams.kafka.commands.feed import Feed
     from reweigh.streams.spool import spooled
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the reader's temporary files go

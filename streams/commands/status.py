@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from reweigh.streams.core.status import Status
+    from reweigh.streams.core.learner.status import Status
 
 STALE_AFTER_S = 15
 
@@ -22,7 +22,7 @@ def status(
     import asyncio
 
     from reweigh.streams.config import load_config
-    from reweigh.streams.kafka.published import read_status
+    from reweigh.streams.kafka.state.published import read_status
 
     settings = load_config(config)
     found = asyncio.run(read_status(settings))

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 from reweigh.streams.demo.transactions import simulate
 
 CARD_FIELDS = ("amount", "km_from_home", "purchases_last_hour", "card_age_days", "online")

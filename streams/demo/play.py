@@ -13,9 +13,9 @@ from reweigh.streams.demo.screen import Show, print_summary, screen
 from reweigh.streams.demo.script import Script
 from reweigh.streams.demo.stage import Stage, failure, staged
 from reweigh.streams.demo.story import PREFIX, Story
-from reweigh.streams.kafka.feed import Feed, Pair
-from reweigh.streams.kafka.predictions import follow_predictions
-from reweigh.streams.kafka.published import follow_status
+from reweigh.streams.kafka.commands.feed import Feed, Pair
+from reweigh.streams.kafka.commands.predictions import follow_predictions
+from reweigh.streams.kafka.state.published import follow_status
 
 FRAME_SECONDS = 0.2
 CATCH_UP_SECONDS = 120

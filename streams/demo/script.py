@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from reweigh.streams.demo.transactions import flip_device_risk, simulate
-from reweigh.streams.kafka.feed import Pair
+from reweigh.streams.kafka.commands.feed import Pair
 
 MODELS = ("network", "stumps", "logistic", "bayes")
 BEST = MODELS[0]

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from reweigh.experts.learning.outcomes import Floats
-from reweigh.streams.core.status import Status
+from reweigh.experts.learning.steps import Floats
+from reweigh.streams.core.learner.status import Status
 from reweigh.streams.demo.script import BEST, MODELS, Script
-from reweigh.streams.kafka.feed import Sent
+from reweigh.streams.kafka.commands.feed import Sent
 
 PREFIX = "tx-"
 RECENT_EVENTS = 600

@@ -9,7 +9,7 @@ from pathlib import Path
 from reweigh.experts.errors import UsageError
 from reweigh.streams.config import load_config
 from reweigh.streams.demo.script import Script
-from reweigh.streams.kafka.feed import Feed
+from reweigh.streams.kafka.commands.feed import Feed
 
 SCRIPT = Script(seconds=240, rate=200, delay=20)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 
 FRAUD_RATE = 0.03
 

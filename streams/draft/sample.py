@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from reweigh.experts.errors import UsageError
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 from reweigh.experts.settings import SECONDS_PER
 from reweigh.experts.task import Task, TaskKind
 from reweigh.streams.config import EventSettings

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reweigh.experts.errors import UsageError
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task, TaskKind
 from reweigh.streams.files.log import WITHDRAWN, Roles
 from reweigh.streams.files.spelling import BLANKS

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 from reweigh.experts.segment import segment_hash
 from reweigh.experts.task import Task
 from reweigh.streams.config import EventSettings
-from reweigh.streams.core.records import MAX_ID_BYTES, MAX_MAGNITUDE, MAX_WEIGHT
+from reweigh.streams.core.codecs.values import MAX_ID_BYTES, MAX_MAGNITUDE, MAX_WEIGHT
 from reweigh.streams.files.spelling import BLANKS
 from reweigh.streams.files.table import Flags, Positions, Table
 

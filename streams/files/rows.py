@@ -10,7 +10,7 @@ import numpy as np
 from reweigh.experts.errors import UsageError
 from reweigh.experts.task import Task
 from reweigh.streams.config import Config
-from reweigh.streams.core.records import BadRecord, read_time
+from reweigh.streams.core.codecs.values import BadRecord, read_time
 from reweigh.streams.files.log import Log, Roles, find_roles, read_log
 from reweigh.streams.files.table import BATCH_ROWS, Positions, Table
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reweigh.experts.errors import UsageError
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 from reweigh.streams.files.loading import load
 from reweigh.streams.files.spelling import MACROS
 

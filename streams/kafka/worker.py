@@ -11,18 +11,18 @@ from typing import Any
 
 from reweigh.experts.adapters.panel import Panel
 from reweigh.streams.config import Config
-from reweigh.streams.core.fit import check_fit
-from reweigh.streams.core.fold import new_learner
-from reweigh.streams.kafka.connection import TROUBLE
-from reweigh.streams.kafka.driver import App, Group
-from reweigh.streams.kafka.following import Following
-from reweigh.streams.kafka.intake import Intake
-from reweigh.streams.kafka.learner import Learning
-from reweigh.streams.kafka.ledger import Ledgers
-from reweigh.streams.kafka.orders import send_seed
-from reweigh.streams.kafka.stage import Shared, Stage, log
-from reweigh.streams.kafka.topics import ensure_topics
-from reweigh.streams.kafka.upkeep import Upkeep
+from reweigh.streams.core.learner.state import new_learner
+from reweigh.streams.core.topics.size_limits import check_size_limits
+from reweigh.streams.kafka.agents.intake import Intake
+from reweigh.streams.kafka.agents.learner import Learning
+from reweigh.streams.kafka.agents.ledger import Ledgers
+from reweigh.streams.kafka.agents.stage import Shared, Stage, log
+from reweigh.streams.kafka.client.connection import TROUBLE
+from reweigh.streams.kafka.client.driver import App, Group
+from reweigh.streams.kafka.client.topics import ensure_topics
+from reweigh.streams.kafka.commands.controls import send_seed
+from reweigh.streams.kafka.state.following import WeightsFollower
+from reweigh.streams.kafka.state.upkeep import Upkeep
 from reweigh.streams.monitor.http import serve
 from reweigh.streams.monitor.vitals import Vitals
 from reweigh.streams.store import StateFolder, lock_folder
@@ -63,13 +63,13 @@ class Worker:
         if seed is not None:
             learner.load(seed)  # a wrong file is refused before anything is written
         topics = await ensure_topics(config)
-        check_fit(config, learner.weights(), topics.record_bytes)
+        check_size_limits(config, learner.weights(), topics.record_bytes)
         if seed and not await send_seed(config, topics, seed):
             log.info("This ensemble already has a history, so --start-from is not used")
         await asyncio.to_thread(learner.warm_up)  # the first start compiles, which no transaction could wait for
 
         app = self._app = App(config)
-        shared = Shared(config, app, Group(app), vitals, Following(config, vitals), Upkeep(config, topics))
+        shared = Shared(config, app, Group(app), vitals, WeightsFollower(config, vitals), Upkeep(config, topics))
         raw = {"key_type": bytes, "value_type": bytes, "key_serializer": "raw", "value_serializer": "raw"}
         changelog = app.topic(config.topic("weights"), acks=False, allow_empty=True, **raw)
         weights = app.Table("weights", key_type=bytes, value_type=bytes, partitions=1, changelog_topic=changelog)

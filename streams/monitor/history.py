@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from reweigh.streams.core.status import Status
+from reweigh.streams.core.learner.status import Status
 from reweigh.streams.monitor.vitals import DAY, Vitals
 
 READ_EVERY_S = 1.0

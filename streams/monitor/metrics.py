@@ -13,10 +13,10 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from reweigh.experts.adapters import health
-from reweigh.experts.learning.diagnostics import Diagnostics
+from reweigh.experts.learning.measures.diagnostics import Diagnostics
 from reweigh.streams.config import Config
-from reweigh.streams.core.records import Reason
-from reweigh.streams.core.status import Status
+from reweigh.streams.core.codecs.values import Reason
+from reweigh.streams.core.learner.status import Status
 from reweigh.streams.monitor.vitals import Histogram, Stage, Vitals
 
 PREFIX = "reweigh_"

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from reweigh.experts.tally import Tally
 from reweigh.streams.config import Config
-from reweigh.streams.core.status import Status, Tally
+from reweigh.streams.core.learner.status import Status
 from reweigh.streams.monitor.history import Reading
 from reweigh.streams.monitor.vitals import DAY, DELAY_BOUNDS, HOUR, LATENCY_BOUNDS, MINUTE
 from reweigh.streams.pages.plots import Plot, Series, bar_plot, moment, pens, time_plot

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reweigh.experts.adapters.health import Health
-from reweigh.streams.core.status import Status
+from reweigh.streams.core.learner.status import Status
 
 Stage = Literal["intake", "ledger", "learner"]
 

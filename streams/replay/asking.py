@@ -9,7 +9,7 @@ from reweigh.experts.adapters.health import Health
 from reweigh.experts.adapters.panel import Panel
 from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.errors import UsageError
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 from reweigh.streams.config import Config
 from reweigh.streams.files.log import Log, Roles
 from reweigh.streams.files.rows import class_columns, read_events

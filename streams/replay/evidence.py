@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 from scipy import stats
 
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 from reweigh.streams.replay.measures import error_products, squared_error
 from reweigh.streams.replay.scored import Scored, blend_among
 

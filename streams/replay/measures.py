@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import nnls
 
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 
 LEAST_PROBABILITY = 1e-15
 """Models do say 0 and 1, and one such mistake would make the log loss infinite."""

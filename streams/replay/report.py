@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 from reweigh.streams.pages.plots import Plot, Series, moment, pens, time_plot, unit_plot
 from reweigh.streams.pages.render import render
 from reweigh.streams.replay import wording

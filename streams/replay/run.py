@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from reweigh.experts.learning.learner import Learner
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.predictor import Served
 from reweigh.experts.learning.settings import LearnerSettings, RuleName
-from reweigh.experts.learning.weights import Served
+from reweigh.experts.learning.steps import Floats
 from reweigh.streams.replay.stream import Stream
 
 RIVAL_RULES: tuple[RuleName, ...] = ("hedge", "mlpol")

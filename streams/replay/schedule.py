@@ -13,10 +13,10 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from reweigh.experts.learning.outcomes import Floats, Step, Steps
+from reweigh.experts.learning.steps import Floats, Step, Steps
+from reweigh.experts.lifecycle import TRANSITIONS, JoinState, Label, Lifecycle, News, State, to_steps
+from reweigh.experts.tally import Tally
 from reweigh.experts.task import Task
-from reweigh.streams.core.life import TRANSITIONS, Case, Label, Life, News, State, to_steps
-from reweigh.streams.core.status import Tally
 from reweigh.streams.files.log import Log
 from reweigh.streams.files.table import Positions
 
@@ -150,7 +150,7 @@ def _lone_rows(timeline: _Timeline, rows: Positions) -> list[_Heard]:
 
 
 def _related_rows(timeline: _Timeline, rows: Positions) -> tuple[list[_Heard], int]:
-    """Take ids with several rows, or with no event, through `Life`. Return also how many labels found no event."""
+    """Take ids with several rows, or with no event, through `Lifecycle`. Return also how many labels found no event."""
     log = timeline.log
     labels, events = rows[log.has_label[rows]], rows[log.is_event[rows]]
     kinds = [(Turn.LABEL, labels, timeline.arrival[labels]), (Turn.EVENT, events, log.time[events])]
@@ -161,8 +161,8 @@ def _related_rows(timeline: _Timeline, rows: Positions) -> tuple[list[_Heard], i
     place = np.concatenate([timeline.place(turn, some) for turn, some, _ in kinds])
     order = np.lexsort((place, when.round(DECIMALS)))
 
-    life = Life(timeline.ttl, timeline.silence, Tally())
-    cases: dict[str, Case] = defaultdict(Case)
+    life = Lifecycle(timeline.ttl, timeline.silence, Tally())
+    cases: dict[str, JoinState] = defaultdict(JoinState)
     times, arrivals, weights = log.time.tolist(), timeline.arrival.tolist(), log.label_weight.tolist()
     values = (log.label if timeline.task.outputs > 1 else log.label[:, 0]).tolist()
     unheard, journal_lengths = 0, [0]

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 from reweigh.streams.files.table import Flags
 from reweigh.streams.replay.measures import best_blend, error_products, squared_error
 from reweigh.streams.replay.run import Run

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from reweigh.experts.adapters.answers import Checker
-from reweigh.experts.adapters.health import Chart, Health
+from reweigh.experts.adapters.health import Health, HealthTracker
 from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.errors import UsageError
-from reweigh.experts.learning.outcomes import Events, Floats
 from reweigh.experts.learning.settings import MAX_EXPERTS
+from reweigh.experts.learning.steps import Events, Floats
 from reweigh.experts.task import Task, TaskKind
 from reweigh.streams.config import Config, Silence
 from reweigh.streams.files.answers import infer, off_scale, read_answers
@@ -65,10 +65,10 @@ def read_stream(path: Path, timing: Timing, experts: Sequence[str] = (), kind: T
         unused = [] if experts else [repr(column) for column in table.columns if column not in used]
     order, health = plan.served_order, {}
     for place, name in enumerate(columns):
-        chart = Chart(name)
-        checker = Checker(task, ExpertSettings(field="answer"), chart)
+        tracker = HealthTracker(name)
+        checker = Checker(task, ExpertSettings(field="answer"), tracker)
         answers[order, place] = checker.check_numbers(answers[order, place])
-        health[name] = chart.health()
+        health[name] = tracker.health()
     notes = [f"Not numeric, so not experts: {', '.join(unused)}."] if unused else []
     return _stream(log, task, plan, timing, answers, np.empty((len(answers), 0)), health, notes)
 

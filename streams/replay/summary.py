@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from reweigh.experts.learning.outcomes import Floats
+from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task, TaskKind
 from reweigh.streams.files.table import Flags
 from reweigh.streams.replay import measures

@@ -9,9 +9,9 @@ import pytest
 from benchmarks.trials import Trial, noisy, odds
 from reweigh.experts.errors import StateError
 from reweigh.experts.learning.controls import Bench, Freeze, Pin, Release, Thaw
-from reweigh.experts.learning.outcomes import Events, Receipts, Step, Steps
+from reweigh.experts.learning.predictor import Predictor
 from reweigh.experts.learning.settings import LearnerSettings
-from reweigh.experts.learning.weights import Weights
+from reweigh.experts.learning.steps import Events, Receipts, Step, Steps
 from reweigh.experts.task import Task
 
 SPREAD = [0.2, 1.0, 1.5, 2.5]
@@ -101,7 +101,7 @@ class Invariants:
         for k, row in enumerate(rows):
             if steps.step[k] == Step.SERVED:
                 published = stepwise.weights().dump()
-                weights = Weights.load(published, trial.task, trial.names, context_fields=settings.context_fields)
+                weights = Predictor.load(published, trial.task, trial.names, context_fields=settings.context_fields)
                 served = weights.serve(take(events, [row]))
                 np.testing.assert_array_equal(served.weights[0], replayed.weights[row])
                 assert served.receipts.rows[0].tobytes() == replayed.receipts.rows[row].tobytes()
@@ -202,7 +202,7 @@ class Invariants:
             after.learn(steps_for(plain, Step.LABELLED, np.arange(400)), receipts)
             assert after.diagnostics().learned == 800
             assert weights_of(after).sum() == pytest.approx(1)
-            stale = Weights.load(before.weights().dump(), plain.task, plain.names, (), second.context_fields)
+            stale = Predictor.load(before.weights().dump(), plain.task, plain.names, (), second.context_fields)
             np.testing.assert_allclose(stale.serve(events_for(plain, after)).weights.sum(axis=1), 1)
 
     def test_damaged_bytes_are_refused_and_change_nothing(self, settings, plain):
@@ -211,7 +211,7 @@ class Invariants:
         state, random = learner.dump(), np.random.default_rng(0)
         readers = {
             state: learner.load,
-            learner.weights().dump(): lambda data: Weights.load(data, plain.task, plain.names),
+            learner.weights().dump(): lambda data: Predictor.load(data, plain.task, plain.names),
         }
         for good, read in readers.items():
             for place in [*range(20), *random.integers(0, len(good), 20)]:

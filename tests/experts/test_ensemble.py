@@ -11,7 +11,7 @@ import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from reweigh.experts import Ensemble, StateError, UsageError
-from reweigh.experts import ensemble as module
+from reweigh.experts.library import ensemble as module
 from reweigh.experts.segment import segment_hash
 
 EVENT = {"a": 0.9, "b": 0.2}

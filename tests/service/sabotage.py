@@ -9,7 +9,7 @@ import uuid
 
 def remove_fencing():
     """Every producer gets a transactional id of its own, so none can shut out the one before it."""
-    from reweigh.streams.kafka.writer import Writer
+    from reweigh.streams.kafka.client.writer import Writer
 
     make = Writer.__init__
 
@@ -21,7 +21,7 @@ def remove_fencing():
 
 def remove_the_gap_check():
     """A stage takes whatever span reaches it, wherever that starts."""
-    from reweigh.streams.kafka.stage import Stage
+    from reweigh.streams.kafka.agents.stage import Stage
 
     assert Stage.follows_on
     Stage.follows_on = lambda self, span: span.partition in self.expected and span.partition in self.assigned

@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from reweigh.experts.learning.outcomes import Step
 from reweigh.experts.learning.receipts import read_receipt
+from reweigh.experts.learning.steps import Step
 from reweigh.streams.config import load_config
-from reweigh.streams.core.fold import Fold
-from reweigh.streams.core.outcomes import OUTCOME, Outcomes, to_columns
-from reweigh.streams.core.published import Follower, read_snapshot, snapshots_in
+from reweigh.streams.core.learner.state import LearnerState
+from reweigh.streams.core.topics.outcomes import OUTCOME, Outcomes, to_columns
+from reweigh.streams.core.topics.weights import Follower, read_snapshot, snapshots_in
 from tests.service.upstream import SERIALS
 
 
@@ -79,9 +79,9 @@ def check_table_equals_replay(ensemble, truth, outcomes):
     kept = [kept for kept in snapshots_in(table) if read_snapshot(table, kept)][-1]
 
     config = load_config(ensemble.path)
-    fold = Fold(config)
+    fold = LearnerState(config)
     fold.apply([record.value() for record in outcomes if record.offset() < kept.offset], kept.offset)
-    stored = Fold(config, read_snapshot(table, kept))
+    stored = LearnerState(config, read_snapshot(table, kept))
     assert fold.learner.dump() == stored.learner.dump(), "the last snapshot differs from a replay of outcomes"
 
     fold.apply([record.value() for record in outcomes if record.offset() >= kept.offset], outcomes[-1].offset() + 1)

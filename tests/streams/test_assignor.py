@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reweigh.streams.kafka.assignor import share_out
+from reweigh.streams.kafka.client.assignor import share_out
 
 
 def shared(counts, workers, before):

@@ -1,7 +1,7 @@
 import math
 
-from reweigh.streams.core.clock import RECONNECT_S, Clock, Progress
-from reweigh.streams.core.parcels import Watermark
+from reweigh.streams.core.ledger.clock import RECONNECT_S, Clock, Progress
+from reweigh.streams.core.topics.routed import Watermark
 
 
 def test_a_pause_between_old_records_is_not_idleness():

@@ -4,9 +4,9 @@ import pytest
 from aiokafka.errors import NodeNotReadyError, TopicAuthorizationFailedError
 
 from reweigh.experts.errors import UsageError
-from reweigh.streams.kafka import connection
-from reweigh.streams.kafka.connection import TROUBLE, connected, patiently
-from tests.streams.desk import make_config
+from reweigh.streams.kafka.client import connection
+from reweigh.streams.kafka.client.connection import TROUBLE, connected, patiently
+from tests.streams.in_memory import make_config
 
 
 class Client:

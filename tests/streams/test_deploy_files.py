@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from reweigh.streams.config import KafkaSettings
+from reweigh.streams.config.kafka import KafkaSettings
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

@@ -3,39 +3,40 @@ import random
 import pytest
 
 from reweigh.experts.errors import StateError
-from reweigh.streams.core.fold import SNAPSHOT
-from reweigh.streams.core.formats import Format, Jigsaw, Piece, cut
-from reweigh.streams.core.outcomes import OUTCOME
-from reweigh.streams.core.parcels import PARCEL
-from reweigh.streams.core.published import PIECE, SERVING, Follower, Kept, Serving, entries, worth_keeping
-from reweigh.streams.core.status import Status
-from reweigh.streams.kafka import changelog
+from reweigh.experts.formats import Format
+from reweigh.streams.core.learner.state import SNAPSHOT
+from reweigh.streams.core.learner.status import Status
+from reweigh.streams.core.topics.chunks import Chunk, ChunkAssembler, cut
+from reweigh.streams.core.topics.outcomes import OUTCOME
+from reweigh.streams.core.topics.routed import ROUTED_BATCH
+from reweigh.streams.core.topics.weights import CHUNK, SERVING, Follower, Kept, Serving, entries, worth_keeping
+from reweigh.streams.kafka.state import changelog
 from reweigh.streams.store import POSITION, Position
-from tests.streams.desk import Desk
+from tests.streams.in_memory import InMemoryService
 
 
-def serving(desk, offset):
-    status = Status(desk.fold.learner.diagnostics(), desk.fold.tally, offset, 0.0, [])
-    return SERVING.encode(Serving(status, desk.fold.learner.weights().dump()))
-
-
-@pytest.fixture(scope="module")
-def desk():
-    desk = Desk()
-    desk.send("events", 100, {"id": 1, "a": 0.5, "b": 0.25}, b"{")
-    return desk
+def serving(service, offset):
+    status = Status(service.fold.learner.diagnostics(), service.fold.tally, offset, 0.0, [])
+    return SERVING.encode(Serving(status, service.fold.learner.weights().dump()))
 
 
 @pytest.fixture(scope="module")
-def samples(desk):
+def service():
+    service = InMemoryService()
+    service.send("events", 100, {"id": 1, "a": 0.5, "b": 0.25}, b"{")
+    return service
+
+
+@pytest.fixture(scope="module")
+def samples(service):
     return {
-        PARCEL: desk.routed[0],
-        OUTCOME: desk.outcomes[0],
-        SNAPSHOT: desk.fold.snapshot(),
-        SERVING: serving(desk, 1),
-        PIECE: PIECE.encode(Piece(1, 0, 1, b"data")),
-        changelog.CHANGES: changelog.CHANGES.encode(desk.changelog[0]),
-        changelog.PIECE: changelog.PIECE.encode(Piece(1, 0, 1, b"data")),
+        ROUTED_BATCH: service.routed[0],
+        OUTCOME: service.outcomes[0],
+        SNAPSHOT: service.fold.snapshot(),
+        SERVING: serving(service, 1),
+        CHUNK: CHUNK.encode(Chunk(1, 0, 1, b"data")),
+        changelog.CHANGES: changelog.CHANGES.encode(service.changelog[0]),
+        changelog.CHUNK: changelog.CHUNK.encode(Chunk(1, 0, 1, b"data")),
         POSITION: POSITION.encode(Position(b"log", 3)),
     }
 
@@ -53,21 +54,21 @@ def test_damage_of_any_kind_is_an_error_and_never_another_value(samples):
 
 
 def test_a_later_format_asks_for_an_upgrade():
-    later = Format("it", POSITION.tag, POSITION.version + 1, Position).encode(Position())
+    later = Format("it", POSITION.tag, Position, [list] * POSITION.version).encode(Position())
     with pytest.raises(StateError, match=r"has format 2, but this release reads 1; upgrade"):
         POSITION.decode(later)
 
 
-def test_pieces_of_two_writers_never_mix():
+def test_chunks_of_two_writers_never_mix():
     first, second = cut(b"a" * 1000, 200), cut(b"b" * 1000, 200)
-    jigsaw = Jigsaw()
-    wholes = [jigsaw.add(piece) for piece in (*first[:-1], *reversed(second))]
+    assembler = ChunkAssembler()
+    wholes = [assembler.add(chunk) for chunk in (*first[:-1], *reversed(second))]
     assert list(filter(None, wholes)) == [b"b" * 1000]
 
 
-def test_a_follower_ignores_torn_and_older_weights(desk):
+def test_a_follower_ignores_torn_and_older_weights(service):
     follower = Follower()
-    whole, old, torn = (list(entries(b"serving", serving(desk, offset), 300).items()) for offset in (5, 4, 6))
+    whole, old, torn = (list(entries(b"serving", serving(service, offset), 300).items()) for offset in (5, 4, 6))
     for key, value in (*whole, *old, *torn[:-1]):
         follower.hear(key, value)
     assert follower.serving.status.offset == 5

@@ -6,9 +6,9 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from reweigh.experts.learning.outcomes import Step
-from reweigh.streams.core.outcomes import OUTCOME, to_columns
-from tests.streams.desk import Desk, make_config
+from reweigh.experts.learning.steps import Step
+from reweigh.streams.core.topics.outcomes import OUTCOME, to_columns
+from tests.streams.in_memory import InMemoryService, make_config
 
 TTL = 10
 ROLES = ("events", "labels")
@@ -34,7 +34,7 @@ def oracle(events, labels):
 class Service(RuleBasedStateMachine):
     @initialize(silence=st.sampled_from(["negative", "unknown"]), timed=st.booleans())
     def start(self, silence, timed):
-        self.desk = Desk(make_config(labels={"ttl": f"{TTL}s", "silence": silence}))
+        self.service = InMemoryService(make_config(labels={"ttl": f"{TTL}s", "silence": silence}))
         self.silence, self.timed = silence, timed
         self.now = 1000.0
         self.sent = {role: [] for role in ROLES}
@@ -43,7 +43,7 @@ class Service(RuleBasedStateMachine):
     def produce(self, role, wait, value):
         self.now += wait + 1 / 8  # stamps differ, so that a stamp names its event
         self.sent[role].append((self.now, str(value["id"]), value))
-        self.desk.produce(role, self.now, value)
+        self.service.produce(role, self.now, value)
 
     @rule(key=IDS, wait=st.sampled_from([0, 3, TTL - 1 / 8, TTL]))
     def event(self, key, wait):
@@ -66,34 +66,34 @@ class Service(RuleBasedStateMachine):
         sent = self.sent[role]
         start, self.read[role] = max(0, self.read[role] - again), min(len(sent), self.read[role] + more)
         read_to = self.now if self.read[role] == len(sent) else sent[self.read[role]][0] - 0.001
-        self.desk.intake(role, start, self.read[role], read_to)
+        self.service.intake(role, start, self.read[role], read_to)
 
     @rule(records=st.integers(0, 4))
     def ledger(self, records):
-        self.desk.step(records)
+        self.service.step(records)
 
     @rule(seconds=st.sampled_from([1, 3 * TTL]))
     def catch_up(self, seconds):
         self.now += seconds
         for role in ROLES:
             self.intake(role, 0, 1000)
-        self.desk.settle()
+        self.service.settle()
 
     @rule()
     def restart(self):
-        before = dict(self.desk.store)
-        self.desk.restart()
-        assert self.desk.store == before
+        before = dict(self.service.store)
+        self.service.restart()
+        assert self.service.store == before
 
     def teardown(self):
-        if not hasattr(self, "desk"):
+        if not hasattr(self, "service"):
             return
         self.catch_up(3 * TTL)
-        desk = self.desk
+        service = self.service
         expected, unheard = oracle(*self.sent.values())
-        assert [str(prediction["id"]) for prediction in desk.predictions] == [key for _, key in expected]
-        assert len(desk.rejects) == unheard
-        assert desk.held == []
+        assert [str(prediction["id"]) for prediction in service.predictions] == [key for _, key in expected]
+        assert len(service.rejects) == unheard
+        assert service.held == []
 
         counting = {}
         for (stamp, _), label in expected.items():
@@ -102,14 +102,14 @@ class Service(RuleBasedStateMachine):
             elif label and label["label"] is not None:
                 counting[stamp] = [(label["label"], label["weight"])]
         assert self.taught() == counting
-        assert desk.fold.learner.diagnostics().learned == len(counting)
-        tally = desk.fold.tally
+        assert service.fold.learner.diagnostics().learned == len(counting)
+        tally = service.fold.tally
         assert (tally.pending, tally.waiting_labels, tally.late_labels + tally.orphan_labels) == (0, 0, unheard)
 
     def taught(self):
         """The labels that the learner has been given and not told to undo, by their event's stamp."""
         standing = defaultdict(list)
-        for record in map(OUTCOME.decode, self.desk.outcomes):
+        for record in map(OUTCOME.decode, self.service.outcomes):
             if record.step:
                 steps, _ = to_columns([record])
                 for step, stamp, (label,), weight in zip(

@@ -4,8 +4,8 @@ from itertools import pairwise
 import pytest
 from playwright.sync_api import expect
 
-from reweigh.experts.adapters.health import Chart
-from reweigh.streams.core.status import Tally
+from reweigh.experts.adapters.health import HealthTracker
+from reweigh.experts.tally import Tally
 from reweigh.streams.monitor.history import MOST_READINGS, History, Reading
 from reweigh.streams.monitor.view import draw
 from reweigh.streams.monitor.vitals import DAY, Vitals
@@ -76,7 +76,7 @@ def test_of_many_experts_the_weightiest_are_plotted_and_all_are_listed(page):
 
 def test_an_open_page_follows_the_worker_asks_for_nothing_else_and_keeps_text_as_text(page):
     markup = "<img src=x onerror=alert(1)>"
-    chart, requests = Chart(markup), set()
+    chart, requests = HealthTracker(markup), set()
     vitals = Vitals(lambda: {markup: chart.health()})
     page.on("request", lambda request: requests.add(request.url))
     with served(vitals) as address:

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from reweigh.experts.adapters.health import Chart, Failure
+from reweigh.experts.adapters.health import Failure, HealthTracker
 from reweigh.experts.errors import UsageError
-from reweigh.streams.core.records import Reason
+from reweigh.streams.core.codecs.values import Reason
 from reweigh.streams.monitor.http import serve
 from reweigh.streams.monitor.vitals import Histogram, Vitals
 from tests.service.harness import NO_PROXY
@@ -41,7 +41,7 @@ def samples(text):
 
 @pytest.fixture
 def busy():
-    chart = Chart("a")
+    chart = HealthTracker("a")
     chart.answered(7)
     chart.silent(1)
     chart.failed(Failure("timeout", "too slow"), 2)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reweigh.experts.learning.outcomes import Step
+from reweigh.experts.learning.steps import Step
 from reweigh.experts.task import Task
 from reweigh.streams.files.log import Log
 from reweigh.streams.replay.schedule import schedule

@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 from msgspec import msgpack
 
-from reweigh.experts.learning.weights import Weights
-from reweigh.streams.core.fold import Fold
-from reweigh.streams.core.published import SERVING, Serving
-from reweigh.streams.core.status import Status
-from reweigh.streams.kafka.changelog import CHANGES
-from tests.streams.desk import Desk, make_config
+from reweigh.experts.learning.predictor import Predictor
+from reweigh.streams.core.learner.state import LearnerState
+from reweigh.streams.core.learner.status import Status
+from reweigh.streams.core.topics.weights import SERVING, Serving
+from reweigh.streams.kafka.state.changelog import CHANGES
+from tests.streams.in_memory import InMemoryService, make_config
 
 FOLDER = Path(__file__).with_name("stored")
 CONFIG = make_config(
@@ -29,22 +29,22 @@ CONFIG = make_config(
 
 def record():
     """Leave an event in each state, a waiting label, an event that waits for an answer, and rows not yet handled."""
-    desk = Desk(CONFIG)
+    service = InMemoryService(CONFIG)
     ids = ["open", "labelled", "withdrawn"]
-    desk.send("events", 100, *({"id": id_, "shop": 1, "a": 1, "b": 0.5} for id_ in [*ids, "gathering"]))
-    desk.send("c", 100, *({"id": id_, "prediction": 0} for id_ in ids))
-    desk.send("labels", 101, {"id": "labelled", "label": 0, "time": 5}, {"id": "withdrawn", "label": None})
-    snapshot = desk.fold.snapshot()
-    desk.send("labels", 102, {"id": "early", "label": 1}, {"id": "orphan", "label": 1})
-    desk.produce("events", 103, {"id": "early", "a": 1, "b": 0.5})
-    desk.produce("events", 103, b"{")
-    desk.intake("events", 4)
-    learner = desk.fold.learner
-    status = Status(learner.diagnostics(), desk.fold.tally, desk.fold.offset, 0.0, [])
+    service.send("events", 100, *({"id": id_, "shop": 1, "a": 1, "b": 0.5} for id_ in [*ids, "gathering"]))
+    service.send("c", 100, *({"id": id_, "prediction": 0} for id_ in ids))
+    service.send("labels", 101, {"id": "labelled", "label": 0, "time": 5}, {"id": "withdrawn", "label": None})
+    snapshot = service.fold.snapshot()
+    service.send("labels", 102, {"id": "early", "label": 1}, {"id": "orphan", "label": 1})
+    service.produce("events", 103, {"id": "early", "a": 1, "b": 0.5})
+    service.produce("events", 103, b"{")
+    service.intake("events", 4)
+    learner = service.fold.learner
+    status = Status(learner.diagnostics(), service.fold.tally, service.fold.offset, 0.0, [])
     return {
-        "routed": desk.routed,
-        "pending": list(map(CHANGES.encode, desk.changelog)),
-        "outcomes": desk.outcomes,
+        "routed": service.routed,
+        "pending": list(map(CHANGES.encode, service.changelog)),
+        "outcomes": service.outcomes,
         "snapshot": snapshot,
         "serving": SERVING.encode(Serving(status, learner.weights().dump())),
     }
@@ -53,30 +53,30 @@ def record():
 @pytest.mark.parametrize("name", ["1"])
 def test_a_stored_ensemble_goes_on_where_it_stopped(name):
     stored = msgpack.decode(gzip.decompress((FOLDER / f"{name}.msgpack.gz").read_bytes()))
-    desk = Desk(CONFIG)
-    desk.routed, desk.outcomes = stored["routed"], stored["outcomes"]
-    desk.changelog = list(map(CHANGES.decode, stored["pending"]))
-    desk.restart()
-    desk.fold = Fold(CONFIG, stored["snapshot"])
-    desk.fold.apply(desk.outcomes[desk.fold.offset :], len(desk.outcomes))
+    service = InMemoryService(CONFIG)
+    service.routed, service.outcomes = stored["routed"], stored["outcomes"]
+    service.changelog = list(map(CHANGES.decode, stored["pending"]))
+    service.restart()
+    service.fold = LearnerState(CONFIG, stored["snapshot"])
+    service.fold.apply(service.outcomes[service.fold.offset :], len(service.outcomes))
     serving = SERVING.decode(stored["serving"])
-    assert serving.status.tally == desk.fold.tally
-    assert Weights.load(serving.weights, CONFIG.target, list(CONFIG.experts)).version == desk.fold.learner.version
+    assert serving.status.tally == service.fold.tally
+    assert Predictor.load(serving.weights, CONFIG.target, list(CONFIG.experts)).version == service.fold.learner.version
 
-    desk.topics = {"t-labels": [None] * 4, "t-c": [None] * 3}  # new records take later offsets
-    desk.send("c", 104, {"id": "gathering", "prediction": 0}, {"id": "early", "prediction": 0})
+    service.topics = {"t-labels": [None] * 4, "t-c": [None] * 3}  # new records take later offsets
+    service.send("c", 104, {"id": "gathering", "prediction": 0}, {"id": "early", "prediction": 0})
     outranked = {"id": "labelled", "label": 1, "time": 4}
-    desk.send("labels", 105, outranked, {"id": "open", "label": 1}, {"id": "withdrawn", "label": 1})
-    desk.read_to(1000)
+    service.send("labels", 105, outranked, {"id": "open", "label": 1}, {"id": "withdrawn", "label": 1})
+    service.read_to(1000)
 
-    assert sorted(prediction["id"] for prediction in desk.predictions) == ["early", "gathering"]
-    assert all(prediction["experts"] == {"a": 1, "b": 0.5, "c": 0} for prediction in desk.predictions)
-    assert all(prediction["weights"]["c"] > 0.5 for prediction in desk.predictions)
-    assert [reason for reason, _, _ in desk.rejects] == ["bad_json", "orphan_label"]
-    figures = desk.fold.learner.diagnostics()
+    assert sorted(prediction["id"] for prediction in service.predictions) == ["early", "gathering"]
+    assert all(prediction["experts"] == {"a": 1, "b": 0.5, "c": 0} for prediction in service.predictions)
+    assert all(prediction["weights"]["c"] > 0.5 for prediction in service.predictions)
+    assert [reason for reason, _, _ in service.rejects] == ["bad_json", "orphan_label"]
+    figures = service.fold.learner.diagnostics()
     assert figures.learned == 4
     assert [expert.loss for expert in figures.experts.values()] == [0.25, 0.25, 0.75]
-    assert desk.held == []
+    assert service.held == []
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from benchmarks.trials import noisy, odds
-from reweigh.experts.learning.outcomes import Step
 from reweigh.experts.learning.segments import MAX_SEGMENTS
+from reweigh.experts.learning.steps import Step
 from tests.experts.invariants import steps_for, take, weights_of
 
 SPREAD = [0.5, 1, 2, 2, 3]

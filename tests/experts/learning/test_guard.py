@@ -3,8 +3,8 @@ import pytest
 
 from benchmarks.trials import noisy, odds
 from reweigh.experts.learning.controls import Release
+from reweigh.experts.learning.predictor import Predictor
 from reweigh.experts.learning.settings import LearnerSettings
-from reweigh.experts.learning.weights import Weights
 from tests.experts.invariants import take
 
 RANDOM = np.random.default_rng(0).random((2000, 1))
@@ -105,7 +105,7 @@ def test_the_verdict_survives_a_restart_reaches_workers_and_yields_to_an_operato
     assert after.dump() == before.dump()
     expert = after.diagnostics().experts["e0"]
     assert (expert.benched, expert.benchings, expert.weight) == ("is far from the other experts", 1, 0)
-    assert Weights.load(after.weights().dump(), trial.task, trial.names).serve(trial.events()).benched[:, 0].all()
+    assert Predictor.load(after.weights().dump(), trial.task, trial.names).serve(trial.events()).benched[:, 0].all()
     after.control(Release("e0"))
     assert not trial.with_answers(np.s_[:, 0], 0.0).replay(after).benched.any()
 

@@ -6,10 +6,10 @@ from benchmarks.trials import noisy, odds
 from reweigh.experts.errors import StateError, UsageError
 from reweigh.experts.learning.controls import Bench, Freeze, Pin, Thaw
 from reweigh.experts.learning.learner import Learner
-from reweigh.experts.learning.outcomes import Receipts, Step
+from reweigh.experts.learning.predictor import Predictor
 from reweigh.experts.learning.receipts import read_receipt
 from reweigh.experts.learning.settings import MAX_EXPERTS, LearnerSettings
-from reweigh.experts.learning.weights import Weights
+from reweigh.experts.learning.steps import Receipts, Step
 from reweigh.experts.task import Task
 from tests.experts.invariants import steps_for, take, weights_of
 
@@ -82,7 +82,7 @@ def test_controls_survive_a_restart_and_unknown_names_change_nothing(trial):
 def test_a_worker_with_other_experts_serves_those_that_both_know(trial):
     learner = trial.learner()
     trial.replay(learner)
-    weights = Weights.load(learner.weights().dump(), trial.task, ["e2", "new", "e0"])
+    weights = Predictor.load(learner.weights().dump(), trial.task, ["e2", "new", "e0"])
     served = weights.serve(take(trial.with_answers(np.s_[1, ::2], np.nan).events(), [0, 1]))
     assert served.weights[0, 1] == 0
     assert served.weights[0, 2] > 0.9

@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.trials import odds
 from reweigh.experts.learning.controls import Thaw
-from reweigh.experts.learning.outcomes import Step
 from reweigh.experts.learning.settings import LearnerSettings
+from reweigh.experts.learning.steps import Step
 from tests.experts.invariants import steps_for, take, weights_of
 
 GOOD, ALARMIST, TIMID = range(3)

@@ -1,0 +1,1 @@
+"""The guard, which benches a broken expert before any label shows it."""

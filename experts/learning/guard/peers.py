@@ -1,0 +1,68 @@
+"""How each expert's answer to one event stands against the median of the others'."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from reweigh.experts.learning.compiled import routine
+from reweigh.experts.learning.steps import Floats
+
+
+class Peers(NamedTuple):
+    ordered: Floats
+    """Space for sorting."""
+    median: Floats
+    """Shape (width, experts): the median of the others."""
+    distance: Floats
+
+
+@routine
+def _sort(values: Floats, count: int) -> None:
+    gap = count // 8 + 1
+    while True:
+        for i in range(gap, count):
+            value, j = values[i], i
+            while j >= gap and values[j - gap] > value:
+                values[j] = values[j - gap]
+                j -= gap
+            values[j] = value
+        if gap == 1:
+            return
+        gap = gap // 3 + 1
+
+
+@routine
+def compare(answers: Floats, peers: Peers) -> int:
+    """Find each expert's peers' median and its distance from it. Return how many answered."""
+    experts, width = answers.shape
+    ordered, count = peers.ordered, 0
+    for d in range(width):
+        count = 0
+        for i in range(experts):
+            if not np.isnan(answers[i, 0]):
+                ordered[count] = answers[i, d]
+                count += 1
+        if count < 3:
+            return count
+        _sort(ordered, count)
+        low, high = (count - 2) // 2, (count - 1) // 2
+        for i in range(experts):
+            answer = answers[i, d]
+            # Of two middle peers take the nearer, so that one broken peer cannot drag the median with it.
+            lower, upper = ordered[low + (answer <= ordered[low])], ordered[high + (answer <= ordered[high])]
+            median = lower if answer - lower <= upper - answer else upper
+            peers.median[d, i] = median
+            peers.distance[i] = abs(answer - median) + (peers.distance[i] if d else 0.0)
+    return count
+
+
+@routine
+def unrest_among(usual: Floats, slack: float, peers: Peers) -> float:
+    """How many times its usual distance the middle expert is from its peers: when all disagree, no one is to blame."""
+    count = 0
+    for i in range(len(peers.distance)):
+        if peers.distance[i] >= 0:
+            peers.ordered[count] = peers.distance[i] / max(usual[i], slack, 1e-300)
+            count += 1
+    _sort(peers.ordered, count)
+    return max((peers.ordered[(count - 1) // 2] + peers.ordered[count // 2]) / 2, 1.0)

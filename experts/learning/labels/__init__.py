@@ -1,0 +1,1 @@
+"""What a label passes before it teaches: its history, the stall detector and the outlier damper."""

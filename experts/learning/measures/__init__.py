@@ -1,0 +1,1 @@
+"""How well the ensemble and its experts are doing, whatever the rule."""

@@ -1,0 +1,1 @@
+"""Best blends: weighted means with the least squared error."""

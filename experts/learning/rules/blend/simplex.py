@@ -1,0 +1,87 @@
+"""Minimising wᵀSw over weights that sum to 1, a step at a time."""
+
+import numpy as np
+
+from reweigh.experts.learning.compiled import routine
+from reweigh.experts.learning.rules.blend.moments import unfold
+from reweigh.experts.learning.steps import Floats
+
+
+def workspace(experts: int) -> Floats:
+    """The room that `descend` needs."""
+    return np.empty((experts + 3, experts))
+
+
+@routine
+def descend(moments: Floats, weights: Floats, room: Floats, steps: int) -> None:
+    """Move `weights` some projected gradient steps towards the minimum."""
+    experts = len(weights)
+    unfold(moments, room[:experts])
+    for _ in range(steps):
+        if not _step(room[:experts], weights, room[experts], room[experts + 1], room[experts + 2]):
+            return
+
+
+@routine
+def _step(matrix: Floats, weights: Floats, slope: Floats, stride: Floats, move: Floats) -> bool:
+    """Return whether the weights moved.
+
+    All experts move at once, so their order plays no part and equals stay equal. Each one's stride is the inverse
+    of its distance from the present blend, so neither the units nor one wild expert set the pace.
+    """
+    experts = len(weights)
+    level = 0.0
+    for i in range(experts):
+        total = 0.0
+        for j in range(experts):
+            total += matrix[i, j] * weights[j]
+        slope[i] = total
+        level += total * weights[i]
+    nearness = 0.0
+    for i in range(experts):
+        stride[i] = max(matrix[i, i] - 2 * slope[i] + level, 0.0)
+        nearness += weights[i] * stride[i]
+        slope[i] -= level
+    for i in range(experts):
+        distance = stride[i] + 0.1 * nearness + 1e-6 * abs(level)
+        if not distance > 1e-250:
+            return False
+        stride[i] = 1 / distance
+
+    # Find the threshold at which the moves sum to zero, dropping experts whose weight would go negative.
+    threshold, free = 1e300, experts + 1
+    while True:
+        pull, reach, count = 0.0, 0.0, 0
+        for i in range(experts):
+            if (threshold - slope[i]) * stride[i] > -weights[i]:
+                pull += slope[i] * stride[i]
+                reach += stride[i]
+                count += 1
+            else:
+                pull += weights[i]
+        if count >= free or count == 0:
+            break
+        threshold, free = pull / reach, count
+
+    gain, curvature, length = 0.0, 0.0, 1.0
+    for i in range(experts):
+        move[i] = max((threshold - slope[i]) * stride[i], -weights[i])
+        gain -= move[i] * slope[i]
+    if not gain > 1e-12 * nearness:
+        return False
+    for i in range(experts):
+        if move[i] != 0:
+            total = 0.0
+            for j in range(experts):
+                total += matrix[i, j] * move[j]
+            curvature += total * move[i]
+    # A step of exactly the best length, gain / curvature, would zigzag, and blow rounding errors up into real ones.
+    while length * curvature > 0.43 * gain:
+        length /= 2
+    total = 0.0
+    for i in range(experts):
+        weights[i] = max(weights[i] + length * move[i], 0.0)
+        total += weights[i]
+    for i in range(experts):
+        weights[i] /= total
+    return True

@@ -1,0 +1,73 @@
+"""How wrong an answer was. Each loss maps answers and labels, with width as the last axis, to one number each."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from reweigh.experts.errors import UsageError
+from reweigh.experts.learning.compiled import kernel
+from reweigh.experts.learning.rules.earcp.lesson import Lesson, mean_awake
+from reweigh.experts.learning.rules.earcp.memory import Memory
+from reweigh.experts.learning.rules.earcp.written import Written
+from reweigh.experts.learning.steps import Floats
+from reweigh.experts.task import Task
+
+Loss = Callable[[Floats, Floats], Floats]
+
+LEAST_PROBABILITY = 1e-12
+ABSURD = 1000.0
+
+
+def squared(answers: Floats, label: Floats) -> Floats:
+    return np.square(answers - label).mean(axis=-1)
+
+
+def absolute(answers: Floats, label: Floats) -> Floats:
+    return np.abs(answers - label).mean(axis=-1)
+
+
+def cross_entropy(answers: Floats, label: Floats) -> Floats:
+    return -(per_class(label) * np.log(np.maximum(per_class(answers), LEAST_PROBABILITY))).sum(axis=-1)
+
+
+def per_class(probabilities: Floats) -> Floats:
+    """A binary task's one probability as two; a multiclass task's as they are."""
+    return (
+        np.concatenate([1 - probabilities, probabilities], axis=-1) if probabilities.shape[-1] == 1 else probabilities
+    )
+
+
+def choose_loss(name: str, task: Task, folder: Path) -> Loss:
+    if name == "cross_entropy" and task.kind == "regression":
+        raise UsageError('loss = "cross_entropy" needs probabilities; for regression write "squared" or "absolute"')
+    named: dict[str, Loss] = {"squared": squared, "absolute": absolute, "cross_entropy": cross_entropy}
+    return named.get(name) or Written("loss", name, task, folder)
+
+
+class OutlierDamper:
+    """Scales down a row of a regression's errors that is over 1,000 times the recent ones, keeping its proportions.
+
+    Nothing else bounds them, and one absurd answer or label would fill a long memory for good.
+    """
+
+    def __init__(self, memory: Memory, task: Task) -> None:
+        self._level = memory.shared("level", np.zeros(1)) if task.kind == "regression" else None
+
+    def __call__(self, values: Floats, lesson: Lesson) -> Floats:
+        if self._level is None:
+            return values
+        sizes = mean_awake(np.abs(values).reshape(len(values), -1))[:, 0]
+        scales = np.ones(len(sizes))
+        _temper(self._level, sizes, lesson.weight, scales)
+        return values * scales.reshape(-1, *[1] * (values.ndim - 1))
+
+
+@kernel
+def _temper(level: Floats, sizes: Floats, weight: Floats, scales: Floats) -> None:
+    for row in range(len(sizes)):
+        size = sizes[row]
+        if size > ABSURD * level[0] > 0:
+            scales[row] = ABSURD * level[0] / size
+        if size > 0 and weight[row] > 0:
+            level[0] += (0.01 if level[0] else 1.0) * (scales[row] * size - level[0])

@@ -1,0 +1,98 @@
+"""The config as a whole: one ensemble."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, PrivateAttr, model_validator
+
+from reweigh.experts.adapters.settings import ExpertSettings
+from reweigh.experts.learning.settings import MAX_EXPERTS, LearnerSettings
+from reweigh.experts.settings import Section
+from reweigh.experts.task import Task, TaskKind
+from reweigh.streams.config.kafka import KafkaSettings
+from reweigh.streams.config.records import EventSettings, LabelSettings, Silence, TopicName
+
+INTERNAL_TOPICS = ("routed", "pending", "outcomes", "weights")
+
+
+class Config(Section):
+    """One ensemble."""
+
+    name: TopicName
+    """The consumer group, and the prefix of the topics."""
+    task: TaskKind
+    """What is predicted."""
+    classes: tuple[str, ...] = Field(default=(), max_length=1000)
+    """The class names of a multiclass task."""
+    outputs: int = Field(default=1, ge=1, le=1000)
+    """The length of a regression's target. Above 1, answers, labels and predictions are lists."""
+    kafka: KafkaSettings = KafkaSettings()
+    events: EventSettings = EventSettings()
+    labels: LabelSettings
+    learner: LearnerSettings = LearnerSettings()
+    experts: dict[Annotated[str, Field(min_length=1, max_length=200)], ExpertSettings] = Field(
+        min_length=1, max_length=MAX_EXPERTS
+    )
+
+    _folder: Path = PrivateAttr(default_factory=Path)
+
+    @model_validator(mode="after")
+    def _fit_the_task(self) -> Self:
+        if self.task == "multiclass" and not 2 <= len(set(self.classes)) == len(self.classes):
+            raise ValueError('classes: a multiclass task needs two or more distinct names, as in classes = ["H", "A"]')
+        if self.task != "multiclass" and self.classes:
+            raise ValueError('classes: only for task = "multiclass"; remove it or change the task')
+        if self.task != "regression" and self.outputs != 1:
+            raise ValueError('outputs: only for task = "regression"; remove it or change the task')
+        if self.task == "binary" and self.labels.silence is None:
+            raise ValueError('labels.silence is missing: write "negative" if no label by ttl means 0, else "unknown"')
+        if self.task != "binary" and self.labels.silence == "negative":
+            raise ValueError('labels.silence: "negative" is only for a binary task; remove it')
+        if len(self.shadows) == len(self.experts):
+            raise ValueError("experts: at least one must not be a shadow")
+        return self
+
+    @model_validator(mode="after")
+    def _give_each_topic_one_job(self) -> Self:
+        topics = [*self.input_topics, *map(self.topic, ("predictions", "rejects", *INTERNAL_TOPICS))]
+        for topic in topics:
+            if topics.count(topic) > 1:
+                raise ValueError(f"topic: {topic!r} is used for two things; give each its own topic")
+        return self
+
+    @property
+    def folder(self) -> Path:
+        """What paths in the config are relative to."""
+        return self._folder
+
+    @property
+    def target(self) -> Task:
+        return Task(self.task, self.classes, self.outputs)
+
+    @property
+    def silence(self) -> Silence:
+        return self.labels.silence or "unknown"
+
+    @property
+    def shadows(self) -> tuple[str, ...]:
+        return tuple(name for name, expert in self.experts.items() if expert.shadow)
+
+    def topic(self, role: str) -> str:
+        return f"{self.name}-{role}"
+
+    @property
+    def events_topic(self) -> str:
+        return self.events.topic or self.topic("events")
+
+    @property
+    def label_topics(self) -> tuple[str, ...]:
+        return self.labels.topic or (self.topic("labels"),)
+
+    @property
+    def answer_topics(self) -> dict[str, str]:
+        """The topic of each expert that answers on one."""
+        return {name: expert.topic for name, expert in self.experts.items() if expert.topic}
+
+    @property
+    def input_topics(self) -> tuple[str, ...]:
+        return (self.events_topic, *self.label_topics, *self.answer_topics.values())

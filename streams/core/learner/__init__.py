@@ -1,0 +1,1 @@
+"""The learner as a fold over the `outcomes` topic."""

@@ -1,0 +1,1 @@
+"""The ledger's decisions: what is predicted, joined and expired. Start at `ledger.py`."""

@@ -1,0 +1,1 @@
+"""What the internal topics hold, a module for each."""

@@ -1,0 +1,99 @@
+"""What the learner keeps in its table, and so in the `weights` topic.
+
+Writes to several keys are not atomic, so each value is a `Chunk`, and readers use only wholes.
+
+| key | whole |
+|---|---|
+| `serving/INDEX` | the weights in use, with the ensemble's status; written several times a second |
+| `snapshot/OFFSET/VERSION/TIME/INDEX` | the learner's entire state; written seldom |
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from reweigh.experts.formats import Format
+from reweigh.streams.core.learner.status import Status
+from reweigh.streams.core.topics.chunks import Chunk, ChunkAssembler, cut
+
+KEEP_LATEST = 12
+KEEP_FIRST_OF = ((600, 6), (3600, 12), (86400, 7))
+"""Also kept for rolling back: the first snapshot of each of the last six ten-minutes, twelve hours and seven days."""
+KEEP_BYTES = 256 << 20
+
+
+class Serving(Struct):
+    status: Status
+    weights: bytes
+
+
+SERVING = Format[Serving]("the weights in the weights topic", b"rwW", Serving)
+CHUNK = Format[Chunk]("a record of the weights topic", b"rwT", Chunk)
+
+
+class Kept(NamedTuple):
+    """Names a snapshot. Later ones sort last."""
+
+    offset: int
+    version: int
+    time: int
+
+    @classmethod
+    def of(cls, key: bytes) -> "Kept | None":
+        kind, *numbers = key.split(b"/")
+        return cls(*map(int, numbers[:3])) if kind == b"snapshot" else None
+
+    @property
+    def name(self) -> bytes:
+        return b"snapshot/%d/%d/%d" % self
+
+
+def entries(name: bytes, whole: bytes, record_bytes: int) -> dict[bytes, bytes]:
+    return {b"%s/%d" % (name, chunk.index): CHUNK.encode(chunk) for chunk in cut(whole, record_bytes)}
+
+
+def read_snapshot(table: Mapping[bytes, bytes], kept: Kept) -> bytes | None:
+    """Return the snapshot if all its chunks are there."""
+    assembler = ChunkAssembler()
+    wholes = (assembler.add(CHUNK.decode(table[key])) for key in table if Kept.of(key) == kept)
+    return next(filter(None, wholes), None)
+
+
+def snapshots_in(keys: Iterable[bytes]) -> list[Kept]:
+    return sorted({kept for key in keys if (kept := Kept.of(key))})
+
+
+def worth_keeping(snapshots: list[Kept], size: int) -> list[Kept]:
+    """Choose among sorted snapshots of about `size` bytes each. If they are large, the recent ones give way first."""
+    snapshots = sorted({kept.version: kept for kept in snapshots}.values())
+    newest = snapshots[-1]
+    older = []
+    for period, count in KEEP_FIRST_OF:
+        firsts = {kept.time // period: kept for kept in reversed(snapshots)}
+        older += [firsts[slot] for slot in sorted(firsts)[-count:]]
+    ranked = dict.fromkeys([newest, *snapshots[-2:], *older, *reversed(snapshots[-KEEP_LATEST:])])
+    return sorted(list(ranked)[: max(4, KEEP_BYTES // size)])
+
+
+class Follower:
+    """Reads the `weights` topic. A learner that wakes from a pause may write old state there; the furthest wins."""
+
+    def __init__(self) -> None:
+        self.serving: Serving | None = None
+        self.stored: Kept | None = None
+        """The latest snapshot seen whole."""
+        self._serving_chunks, self._snapshot_chunks = ChunkAssembler(), ChunkAssembler()
+
+    def hear(self, key: bytes, value: bytes | None) -> None:
+        if value is None:
+            return
+        chunk = CHUNK.decode(value)
+        if kept := Kept.of(key):
+            chunk.data = b"."  # only its presence matters here
+            if self._snapshot_chunks.add(chunk):
+                self.stored = max(kept, self.stored or kept)
+        elif whole := self._serving_chunks.add(chunk):
+            serving = SERVING.decode(whole)
+            if self.serving is None or serving.status.offset >= self.serving.status.offset:
+                self.serving = serving

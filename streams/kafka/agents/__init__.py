@@ -1,0 +1,1 @@
+"""The three Faust agents: intake, the ledger and the learner."""

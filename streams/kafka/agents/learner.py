@@ -1,0 +1,150 @@
+"""The learner: fold `outcomes` into one state for the whole ensemble, and keep it in a Faust table.
+
+It needs no transaction. A snapshot holds its own offset, so any snapshot plus the log gives the same state; and what
+is written is written again until it is seen in the changelog.
+"""
+
+import time
+from collections.abc import Mapping
+
+from aiokafka import TopicPartition
+from faust import Table
+
+from reweigh.streams.core.learner.state import LearnerState
+from reweigh.streams.core.learner.status import Status
+from reweigh.streams.core.topics.weights import (
+    SERVING,
+    Kept,
+    Serving,
+    entries,
+    read_snapshot,
+    snapshots_in,
+    worth_keeping,
+)
+from reweigh.streams.kafka.agents.stage import Shared, Stage, log
+from reweigh.streams.kafka.client.connection import client_options
+from reweigh.streams.kafka.client.reader import Reader, Span
+from reweigh.streams.kafka.state.published import read_table
+
+PUBLISH_AGAIN_S = 3.0
+SNAPSHOT_WHEN_BUSY_S, SNAPSHOT_WHEN_QUIET_S = 10.0, 0.5
+WEIGHTS_BYTES_PER_S, SNAPSHOT_BYTES_PER_S = 1 << 20, 200 << 10
+"""With many segments both grow large, and are written less often."""
+
+
+class Learning(Stage):
+    name = "learner"
+    pace = 0.25
+
+    def __init__(self, shared: Shared, table: Table) -> None:
+        config = shared.config
+        self._place = TopicPartition(config.topic("outcomes"), 0)
+        super().__init__(shared, [self._place.topic], Reader(8 << 20, 8 << 20, **client_options(config)))
+        self._table = table
+        self._fold: LearnerState | None = None
+        self._published: Status | None = None
+        self._written: Kept | None = None
+        self._publish_at = self._snapshot_at = 0.0
+        self._snapshot_bytes = 1
+
+    async def prepare(self) -> None:
+        self.vitals.is_learner = bool(self.assigned)
+        if not self.assigned:
+            self.forget(self._place)
+        elif self._fold is None and not self.shared.app.rebalancing:
+            stored = await read_table(self.config)
+            self._table.data.clear()  # past the table's own methods, which would write each entry again
+            self._table.data.update(stored)
+            self._fold = await self._load(stored)
+            if self._fold is None:
+                await self.shared.stop_for_loss(self._place.topic)
+            log.info("This worker is the learner, from offset %d", self._fold.offset)
+            self.seek(self._place, self._fold.offset)
+
+    async def poll(self) -> list[Span]:
+        first = self._published is None
+        unsaved = self._fold and self._written and self._written.offset != self._fold.offset
+        return await self.reader.poll(0 if first else 0.3 if unsaved else 1.0)
+
+    async def handle(self, spans: list[Span]) -> None:
+        for span in spans:
+            if span.out_of_range or self._fold is None:
+                self.forget(self._place)
+                continue
+            self._fold.apply([record.value for record in span.records], span.end)
+            self.expected[self._place] = span.end
+            seen = self.shared.following.follower.serving
+            # Say nothing while redoing what was already published, nor at first, before a seed has been read.
+            if span.end >= seen.status.offset if seen else not span.records:
+                self._snapshot(self._fold, quiet=not span.records)
+                self._publish(self._fold)
+
+    def forget(self, place: TopicPartition) -> None:
+        super().forget(place)
+        self._fold = self._published = self._written = None
+
+    async def _load(self, table: Mapping[bytes, bytes]) -> LearnerState | None:
+        """Return the latest state from which the log, as it now is, leads on."""
+        seen = self.shared.following.follower.serving
+        start, end = (await self.reader.bounds([self._place]))[self._place]
+        if seen and seen.status.offset > end:
+            return None
+        for kept in reversed(snapshots_in(table)):
+            if snapshot := read_snapshot(table, kept):
+                self._written, self._snapshot_bytes = kept, len(snapshot)
+                return LearnerState(self.config, snapshot) if start <= kept.offset <= end else None
+        return LearnerState(self.config) if start == 0 else None
+
+    def _publish(self, fold: LearnerState) -> None:
+        now, last = time.time(), self._published
+        saved_at = {kept.version: kept.time for kept in snapshots_in(self._table)}
+        kept = sorted(saved_at)
+        same = last and (last.offset, last.kept_versions) == (fold.offset, kept)
+        if time.monotonic() < self._publish_at or (last and same and now - last.published_at < PUBLISH_AGAIN_S):
+            return
+        status = Status(
+            fold.learner.diagnostics(), fold.tally, fold.offset, now, kept, [saved_at[version] for version in kept]
+        )
+        whole = SERVING.encode(Serving(status, fold.learner.weights().dump()))
+        self._write(b"serving", whole)
+        _log_changes(last, status)
+        self._published, self._publish_at = status, time.monotonic() + len(whole) / WEIGHTS_BYTES_PER_S
+
+    def _snapshot(self, fold: LearnerState, quiet: bool) -> None:
+        stored, written = self.shared.following.follower.stored, self._written
+        if stored and stored == written:
+            self._discard_before(stored)
+        saved = stored and stored.offset >= fold.offset
+        unconfirmed = written and written.offset == fold.offset
+        wait = SNAPSHOT_WHEN_QUIET_S if quiet and not unconfirmed else SNAPSHOT_WHEN_BUSY_S
+        if saved or time.monotonic() - self._snapshot_at < max(wait, self._snapshot_bytes / SNAPSHOT_BYTES_PER_S):
+            return
+        whole = fold.snapshot()
+        self._written = Kept(fold.offset, fold.learner.version, int(time.time()))
+        self._write(self._written.name, whole)
+        self._snapshot_at, self._snapshot_bytes = time.monotonic(), len(whole)
+
+    def _discard_before(self, stored: Kept) -> None:
+        """A snapshot has been seen whole in the changelog, so what led up to it may go."""
+        self.shared.upkeep.needed_from[self._place] = stored.offset
+        older = [kept for kept in snapshots_in(self._table) if kept <= stored]
+        needless = set(older).difference(worth_keeping(older, self._snapshot_bytes))
+        for key in [key for key in self._table if Kept.of(key) in needless]:
+            del self._table[key]
+
+    def _write(self, name: bytes, whole: bytes) -> None:
+        for key, value in entries(name, whole, self.shared.upkeep.topics.record_bytes["weights"]).items():
+            self._table[key] = value
+
+
+def _log_changes(before: Status | None, after: Status) -> None:
+    for name, now in after.learner.experts.items():
+        was = before.learner.experts.get(name) if before else None
+        if now.alert and now.alert != (was and was.alert) and not now.benched:
+            log.warning("Expert %r looks wrong: %s", name, now.alert)
+        if now.benched and not (was and was.benched):
+            log.warning("Expert %r is benched: %s", name, now.benched)
+        elif was and was.benched and not now.benched:
+            log.info("Expert %r is back from the bench", name)
+    if after.learner.labels_stalled and not (before and before.learner.labels_stalled):
+        log.warning("Labels come far below their usual rate; silence teaches nothing until they are back")

@@ -1,0 +1,103 @@
+"""The ledger: predict, hold pending events, join labels and expire, in each partition that this worker owns."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from aiokafka import TopicPartition
+
+from reweigh.streams.kafka.agents.stage import RETRY_S, Shared, Stage
+from reweigh.streams.kafka.client.connection import TROUBLE, client_options
+from reweigh.streams.kafka.client.reader import Reader, Span
+from reweigh.streams.kafka.state.partition import LedgerPartition
+from reweigh.streams.store import StateFolder
+
+RESTORES_AT_ONCE = 4
+UNUSED_AFTER_S = 86400
+"""A partition that went to another worker keeps its folder this long, or for ttl, in case it comes back."""
+
+
+class Ledgers(Stage):
+    name = "ledger"
+    pace = 0.015
+
+    def __init__(self, shared: Shared, folder: StateFolder, fail: Callable[[BaseException], None]) -> None:
+        config = shared.config
+        super().__init__(shared, [config.topic("routed")], Reader(512 << 10, 8 << 20, **client_options(config)))
+        self._folder, self._fail = folder, fail
+        self._open: dict[TopicPartition, LedgerPartition] = {}
+        self._opening: dict[TopicPartition, asyncio.Task[None]] = {}
+        self._restores = asyncio.Semaphore(RESTORES_AT_ONCE)
+        self._swept_at = time.monotonic()
+
+    async def prepare(self) -> None:
+        """Partitions are restored in the background, so that the others go on meanwhile."""
+        for place, task in list(self._opening.items()):
+            if task.done():
+                del self._opening[place]
+            elif place not in self.assigned and not task.cancelling():
+                task.cancel()
+        for place in self._open.keys() - self.assigned:
+            await self._close(place)
+        for place in self.assigned - self._open.keys() - self._opening.keys():
+            self._opening[place] = asyncio.create_task(self._take(place))
+        if time.monotonic() - self._swept_at > 60:
+            self._swept_at = time.monotonic()
+            owned = {place.partition for place in (*self._open, *self._opening)}
+            self._folder.remove_unused(owned, time.time() - min(UNUSED_AFTER_S, max(600, self.config.labels.ttl)))
+
+    async def poll(self) -> list[Span]:
+        if any(partition.ledger.is_due for partition in self._open.values()):
+            return await self.reader.poll(0)
+        return await self.reader.poll(0.1 if self._opening else 1.0)
+
+    async def handle(self, spans: list[Span]) -> None:
+        await asyncio.gather(*(self._handle(span) for span in spans))
+
+    async def stop(self) -> None:
+        await asyncio.gather(*map(self._close, list(self._open)))
+
+    async def _handle(self, span: Span) -> None:
+        try:
+            if span.out_of_range:  # another worker has had the partition meanwhile; or else, taking it will say why
+                await self._close(span.partition)
+            else:
+                await self._open[span.partition].handle(span)
+                self.expected[span.partition] = span.end
+        except TROUBLE as error:
+            self.complain(error)
+            await self._close(span.partition)
+
+    async def _close(self, place: TopicPartition) -> None:
+        self.forget(place)
+        await self._open.pop(place).close()
+
+    async def _take(self, place: TopicPartition) -> None:
+        self.vitals.restoring += 1
+        try:
+            while not await self._try_to_take(place):
+                await asyncio.sleep(RETRY_S)
+        except Exception as error:
+            self._fail(error)
+        finally:
+            self.vitals.restoring -= 1
+
+    async def _try_to_take(self, place: TopicPartition) -> bool:
+        # A worker that wakes from a pause must not fence the one that took over from it.
+        if not await self.shared.group.confirmed() or self.shared.app.rebalancing or place not in self.assigned:
+            return False
+        partition = None
+        try:
+            await self.shared.upkeep.refresh()
+            partition = LedgerPartition(self.shared, place.partition, self._folder.open(place.partition))
+            offset = await partition.take(self._restores)
+            await self.shared.following.loaded.wait()
+            self._open[place], partition = partition, None
+            self.seek(place, offset)
+            return True
+        except TROUBLE as error:
+            self.complain(error)
+            return False
+        finally:
+            if partition:
+                await partition.close()

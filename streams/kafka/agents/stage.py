@@ -1,0 +1,156 @@
+"""What intake, the ledger and the learner share: owning partitions, polling them, and never skipping a record."""
+
+import asyncio
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from aiokafka import TopicPartition
+
+from reweigh.experts.errors import StateError
+from reweigh.streams.config import Config
+from reweigh.streams.kafka.client.connection import TROUBLE, client_options, raise_if_forbidden
+from reweigh.streams.kafka.client.driver import App, Group
+from reweigh.streams.kafka.client.reader import Reader, Span
+from reweigh.streams.kafka.client.topics import start_over
+from reweigh.streams.kafka.state.following import WeightsFollower
+from reweigh.streams.kafka.state.upkeep import Upkeep
+from reweigh.streams.monitor.vitals import Stage as StageName
+from reweigh.streams.monitor.vitals import Vitals
+
+log = logging.getLogger("reweigh")
+
+DROPPED_AFTER_S = 0.5
+RETRY_S = 0.5
+
+
+@dataclass
+class Shared:
+    """The parts of a worker that every stage uses."""
+
+    config: Config
+    app: App
+    group: Group
+    vitals: Vitals
+    following: WeightsFollower
+    upkeep: Upkeep
+
+    def client_options(self) -> dict[str, Any]:
+        """For a client made while the worker runs. One that began at a frozen broker would wait out a whole timeout."""
+        options = client_options(self.config)
+        return options | {"bootstrap_servers": self.following.reader.brokers() or options["bootstrap_servers"]}
+
+    async def stop_for_loss(self, topic: str) -> NoReturn:
+        """An internal topic lacks records that are needed. That is only news if this worker is still their reader."""
+        if not await self.group.confirmed():
+            raise TimeoutError(f"another worker has been reading {topic}")
+        raise StateError(f"records that are still needed are gone from {topic}. {start_over(self.config)}")
+
+
+@dataclass
+class Poll:
+    """One event for an agent."""
+
+    spans: list[Span]
+    taken: bool = False
+    done: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def give_up(self) -> None:
+        if not self.taken:
+            self.done.set()
+
+
+class Stage(ABC):
+    """A stage polls, its agent handles the poll, and only then does it poll again: so batches grow with the load, and
+    nothing waits in a queue."""
+
+    name: StageName
+    pace: float
+    """The least seconds between polls that are not catching up. Each round costs requests, whatever its size."""
+
+    def __init__(self, shared: Shared, topics: Collection[str], reader: Reader) -> None:
+        self.config, self.vitals = shared.config, shared.vitals
+        self.shared = shared
+        self.topics = topics
+        self.reader = reader
+        self.assigned: set[TopicPartition] = set()
+        self.expected: dict[TopicPartition, int] = {}
+        """The next offset to handle in each open partition."""
+        self.lag: dict[TopicPartition, int] = {}
+        self.busy = asyncio.Lock()
+
+    @abstractmethod
+    async def prepare(self) -> None:
+        """Open and close partitions to match `assigned`. Called before each poll."""
+
+    @abstractmethod
+    async def handle(self, spans: list[Span]) -> None:
+        """Handle spans that start where expected, and move `expected` past those that are done."""
+
+    async def poll(self) -> list[Span]:
+        return await self.reader.poll(1.0)
+
+    async def stop(self) -> None:
+        await self.reader.stop()
+
+    @property
+    def is_open(self) -> bool:
+        return self.assigned <= self.expected.keys()
+
+    def assign(self, partitions: Collection[TopicPartition]) -> None:
+        self.assigned = {TopicPartition(*place) for place in partitions if place.topic in self.topics}
+        self.vitals.partitions[self.name] = len(self.assigned)
+
+    def seek(self, place: TopicPartition, offset: int) -> None:
+        self.expected[place] = self.reader.positions[place] = offset
+
+    def forget(self, place: TopicPartition) -> None:
+        for positions in (self.expected, self.reader.positions, self.lag):
+            positions.pop(place, None)
+        self.vitals.lag[self.name] = sum(self.lag.values())
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self.prepare()
+            except TROUBLE as error:
+                self.complain(error)
+                await asyncio.sleep(RETRY_S)
+            if spans := await self.poll():
+                next_poll = time.monotonic() + self.pace
+                await self._hand_over(Poll(spans))
+                if not any(span.backlog and span.start < span.end for span in spans):
+                    await asyncio.sleep(next_poll - time.monotonic())
+
+    async def take(self, poll: Poll) -> None:
+        """The body of the stage's agent."""
+        if poll.done.is_set():
+            return
+        poll.taken = True
+        async with self.busy:
+            spans, poll.spans = [span for span in poll.spans if self.follows_on(span)], []
+            self.lag.update((span.partition, max(0, span.highwater - span.end)) for span in spans)
+            self.vitals.lag[self.name] = sum(self.lag.values())
+            await self.handle(spans)
+        poll.done.set()
+
+    def follows_on(self, span: Span) -> bool:
+        """The gap check. A poll that Faust dropped shows as a span that starts too late: go back for it."""
+        expected = self.expected.get(span.partition)
+        if expected is not None and span.start != expected:
+            self.vitals.gaps += 1
+            self.reader.positions[span.partition] = expected
+        return span.start == expected and span.partition in self.assigned
+
+    def complain(self, error: BaseException) -> None:
+        raise_if_forbidden(error)
+        log.warning("The %s will try again after: %s", self.name, f"{error!r}"[:300])
+
+    async def _hand_over(self, poll: Poll) -> None:
+        await self.shared.app.deliver(poll.spans[0].partition, poll)
+        timer = asyncio.get_running_loop().call_later(DROPPED_AFTER_S, poll.give_up)
+        await poll.done.wait()
+        timer.cancel()

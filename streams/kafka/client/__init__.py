@@ -1,0 +1,1 @@
+"""Plumbing for Kafka and Faust, with no knowledge of events."""

@@ -1,0 +1,255 @@
+"""Reading committed records a span at a time.
+
+aiokafka's consumer builds an object for every record, hides which offsets a fetch covered, and shares one long poll
+among all its partitions. Each stage needs the opposite, so this sends fetch requests through aiokafka's client.
+"""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from aiokafka import AIOKafkaClient, TopicPartition
+from aiokafka.errors import (
+    CorruptRecordException,
+    OffsetOutOfRangeError,
+    StaleMetadata,
+    TopicAuthorizationFailedError,
+    for_code,
+)
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.offset import OffsetRequest
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.memory_records import MemoryRecords
+
+from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS, TROUBLE, raise_if_forbidden
+
+READ_UNCOMMITTED, READ_COMMITTED = 0, 1
+EARLIEST, LATEST = -2, -1
+METADATA_AGE_MS = 3000
+RETRY_S = 0.25
+BACKLOG = 10
+DECOMPRESSED_PER_FETCHED = 2
+
+
+@dataclass(slots=True)
+class Span:
+    """Every committed record with an offset from `start` up to `end`. Transactions leave holes; there may be none."""
+
+    partition: TopicPartition
+    start: int
+    end: int
+    records: list[Any]
+    highwater: int
+    """The log's end, open transactions included; -1 if `start` is no longer, or not yet, in the log."""
+    asked_at: float
+    backlog: bool = False
+    """Many more committed records could be read at once."""
+
+    @property
+    def out_of_range(self) -> bool:
+        return self.highwater < 0
+
+
+@dataclass
+class _Room:
+    records: int
+    bytes: int
+
+
+class Reader:
+    def __init__(self, partition_bytes: int = 1 << 20, fetch_bytes: int = 8 << 20, **options: Any) -> None:
+        self.positions: dict[TopicPartition, int] = {}
+        """Where each partition is read next. Set an entry to seek; remove it to stop reading."""
+        self.record_limit = 1 << 30
+        """For one fetch."""
+        self.until: dict[TopicPartition, float] = {}
+        """These partitions are read only as far as a timestamp, in whole batches."""
+        self._held: dict[TopicPartition, int] = {}
+        """The timestamp of the batch at which each of them stopped."""
+        self.failed_at = 0.0
+        self.answered_at = 0.0
+        self._partition_bytes, self._fetch_bytes = partition_bytes, fetch_bytes
+        self._client = AIOKafkaClient(metadata_max_age_ms=METADATA_AGE_MS, **options)
+        self._fetches: dict[int, asyncio.Task[list[Span]]] = {}
+        self._turn = 0
+
+    async def start(self) -> None:
+        await self._client.bootstrap()
+
+    async def stop(self) -> None:
+        for fetch in self._fetches.values():
+            fetch.cancel()
+        await self._client.close()
+
+    def brokers(self) -> list[str]:
+        """The addresses of the brokers that the cluster counts as alive."""
+        nodes = self._client.cluster.brokers()
+        return [f"[{node.host}]:{node.port}" if ":" in node.host else f"{node.host}:{node.port}" for node in nodes]
+
+    def partitions(self, topic: str) -> int:
+        return len(self._client.cluster.partitions_for_topic(topic) or ())
+
+    async def poll(self, wait: float) -> list[Span]:
+        """Return as soon as any broker answers, which an idle one does after `wait`. Outages give nothing."""
+        self._held = {place: stamp for place, stamp in self._held.items() if stamp > self.until.get(place, math.inf)}
+        leaders = self._by_leader(place for place in self.positions if place not in self._held)
+        if leaders.pop(None, None):
+            self._client.force_metadata_update()
+        for node, partitions in leaders.items():
+            if node not in self._fetches:
+                self._fetches[node] = asyncio.create_task(self._fetch(node, partitions, wait))
+        if not self._fetches:
+            await asyncio.sleep(RETRY_S / 2)
+            return []
+        await asyncio.wait(self._fetches.values(), timeout=wait + 1, return_when=asyncio.FIRST_COMPLETED)
+        answered = [self._fetches.pop(node) for node, fetch in list(self._fetches.items()) if fetch.done()]
+        spans = [
+            span
+            for span in chain.from_iterable(fetch.result() for fetch in answered)
+            if self.positions.get(span.partition) == span.start
+        ]
+        self.positions.update((span.partition, span.end) for span in spans)
+        return spans
+
+    async def read(self, partition: TopicPartition, start: int, end: int) -> AsyncIterator[Span]:
+        """Read one partition as far as `end`, or a little further."""
+        self.positions = {partition: start}
+        progress = time.monotonic()
+        while self.positions[partition] < end:
+            for span in await self.poll(0.2):
+                if span.out_of_range:
+                    raise OffsetOutOfRangeError({partition: span.start})
+                yield span
+                progress = time.monotonic()
+            if time.monotonic() - progress > REQUEST_TIMEOUT_MS / 1000:
+                raise StaleMetadata(f"no broker serves {partition.topic}")
+
+    async def bounds(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, tuple[int, int]]:
+        """Return each log's start and its true end, which may lie past an open transaction."""
+        deadline = time.monotonic() + REQUEST_TIMEOUT_MS / 1000
+        while True:
+            try:
+                starts, ends = await self._offsets(partitions, EARLIEST), await self._offsets(partitions, LATEST)
+                return {partition: (starts[partition], ends[partition]) for partition in partitions}
+            except TROUBLE as error:
+                raise_if_forbidden(error)
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(RETRY_S / 2)
+                await self._client.force_metadata_update()
+
+    def _by_leader(self, partitions: Iterable[TopicPartition]) -> dict[Any, list[TopicPartition]]:
+        leaders = defaultdict(list)
+        for partition in partitions:
+            node = self._client.cluster.leader_for_partition(partition)
+            if node is None:
+                self._client.add_topic(partition.topic)
+                if partition.topic in self._client.cluster.unauthorized_topics:
+                    raise_if_forbidden(TopicAuthorizationFailedError(partition.topic))
+            leaders[None if node == -1 else node].append(partition)
+        return leaders
+
+    async def _offsets(self, partitions: Collection[TopicPartition], which: int) -> dict[TopicPartition, int]:
+        if None in self._by_leader(partitions):
+            await self._client.force_metadata_update()
+        offsets = {}
+        for node, led in self._by_leader(partitions).items():
+            if node is None:
+                raise StaleMetadata(f"no broker leads {led[0].topic}")
+            request = OffsetRequest(-1, READ_UNCOMMITTED, _by_topic((place, (which,)) for place in led))
+            for topic, answers in (await self._client.send(node, request)).topics:
+                for number, code, _, offset, *_ in answers:
+                    if code:
+                        raise for_code(code)(topic)
+                    offsets[TopicPartition(topic, number)] = offset
+        return offsets
+
+    async def _fetch(self, node: int, partitions: list[TopicPartition], wait: float) -> list[Span]:
+        self._turn += 1  # brokers fill a response in the order asked, so take turns at being first
+        first = self._turn % len(partitions)
+        starts = {place: self.positions.get(place, 0) for place in partitions[first:] + partitions[:first]}
+        wanted = _by_topic((place, (start, self._partition_bytes)) for place, start in starts.items())
+        asked_at = time.time()
+        try:
+            request = FetchRequest(int(wait * 1000), 1, self._fetch_bytes, READ_COMMITTED, wanted)
+            response = await self._client.send(node, request)
+        except TROUBLE:
+            await self._back_off()
+            return []
+        self.answered_at = time.time()
+        spans, room, failed = [], _Room(self.record_limit, DECOMPRESSED_PER_FETCHED * self._fetch_bytes), False
+        for topic, answers in response.topics:
+            for number, code, highwater, stable, _, aborted, *_, data in answers:
+                place = TopicPartition(topic, number)
+                start = starts[place]
+                if code == OffsetOutOfRangeError.errno:
+                    spans.append(Span(place, start, start, [], -1, asked_at))
+                elif code:
+                    raise_if_forbidden(for_code(code)(topic))
+                    failed = True
+                else:
+                    records, end = self._unpack(place, data, start, aborted or [], room) if data else ([], start)
+                    spans.append(Span(place, start, end, records, highwater, asked_at, stable - end > BACKLOG))
+        if failed:
+            await self._back_off()
+        return spans
+
+    def _unpack(
+        self, place: TopicPartition, data: bytes, start: int, aborted: list[tuple[int, int]], room: _Room
+    ) -> tuple[list[Any], int]:
+        """Return the committed records from `start` that there is room for, and the offset that follows them."""
+        records: list[Any] = []
+        end = start
+        for batch, committed in _batches(data, aborted):
+            if room.records <= 0 or room.bytes <= 0:
+                break
+            if committed and batch.max_timestamp > self.until.get(place, math.inf):
+                self._held[place] = batch.max_timestamp
+                break
+            fresh = list(batch) if committed else []
+            if fresh and fresh[0].offset < start:
+                fresh = [record for record in fresh if record.offset >= start]
+            records += fresh[: room.records]
+            end = batch.next_offset if len(fresh) <= room.records else fresh[room.records].offset
+            room.records -= len(fresh)
+            if batch.compression_type:
+                room.bytes -= sum([len(record.value or b"") for record in fresh])
+        return records, max(start, end)
+
+    async def _back_off(self) -> None:
+        self.failed_at = time.time()
+        self._client.force_metadata_update()
+        await asyncio.sleep(RETRY_S)
+
+
+def _by_topic(entries: Iterable[tuple[TopicPartition, tuple[int, ...]]]) -> list[tuple[str, list[tuple[int, ...]]]]:
+    topics = defaultdict(list)
+    for place, details in entries:
+        topics[place.topic].append((place.partition, *details))
+    return list(topics.items())
+
+
+def _batches(data: bytes, aborted: list[tuple[int, int]]) -> Iterator[tuple[Any, bool]]:
+    """Yield each batch, and whether it holds committed records. `aborted` has each producer and first offset."""
+    ahead = sorted(aborted, key=lambda transaction: -transaction[1])
+    aborting: set[int] = set()
+    batches = MemoryRecords(data)
+    while batches.has_next():
+        batch = batches.next_batch()
+        if not batch.validate_crc():
+            raise CorruptRecordException(f"the batch at offset {batch.base_offset} is damaged")
+        while ahead and ahead[-1][1] <= batch.base_offset:
+            aborting.add(ahead.pop()[0])
+        if batch.is_control_batch:
+            with suppress(StopIteration):  # compaction may have emptied it
+                if aborting and ControlRecord.parse(next(iter(batch)).key) == ABORT_MARKER:
+                    aborting.discard(batch.producer_id)
+            yield batch, False
+        else:
+            yield batch, not (batch.is_transactional and batch.producer_id in aborting)

@@ -1,0 +1,1 @@
+"""What the commands ask of Kafka, with no worker needed."""

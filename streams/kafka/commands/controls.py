@@ -1,0 +1,64 @@
+"""Operators' controls. They travel through `outcomes`, so they are ordered with the labels and survive restarts."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import aclosing
+
+from aiokafka import AIOKafkaProducer
+
+from reweigh.experts.errors import UsageError
+from reweigh.experts.learning.controls import Control
+from reweigh.streams.config import Config
+from reweigh.streams.core.learner.status import Status
+from reweigh.streams.core.topics.chunks import cut
+from reweigh.streams.core.topics.outcomes import OUTCOME, Order, Outcome, RollBack, Seed
+from reweigh.streams.core.topics.weights import read_snapshot, snapshots_in
+from reweigh.streams.kafka.client.connection import Unreachable, connected
+from reweigh.streams.kafka.client.topics import Topics, ensure_topics
+from reweigh.streams.kafka.state.published import follow_status, read_status, read_table
+
+WAIT_FOR_LEARNER_S = 10
+
+
+async def send_control(config: Config, control: Control) -> Status | None:
+    """Return the status once the control has taken effect, or None if no learner has read it yet."""
+    await ensure_topics(config)
+    return await _obeyed(config, await _append(config, [Order(control)]))
+
+
+async def send_roll_back(config: Config, version: int) -> Status | None:
+    topics, table = await ensure_topics(config), await read_table(config)
+    whole = {kept.version: snapshot for kept in snapshots_in(table) if (snapshot := read_snapshot(table, kept))}
+    if version not in whole:
+        kept = ", ".join(map(str, sorted(whole))) or "none yet"
+        raise UsageError(f"version {version} was not kept; choose one of the kept versions: {kept}")
+    chunks = cut(whole[version], topics.record_bytes["outcomes"])
+    return await _obeyed(config, await _append(config, [RollBack(chunk) for chunk in chunks]))
+
+
+async def send_seed(config: Config, topics: Topics, state: bytes) -> bool:
+    """Have the ensemble start from a learner's state. Return False, and do nothing, if it has a history of its own."""
+    status = await read_status(config)
+    if status and status.learner.version:
+        return False
+    await _append(config, [Seed(chunk) for chunk in cut(state, topics.record_bytes["outcomes"])])
+    return True
+
+
+async def _append(config: Config, records: Sequence[Outcome]) -> int:
+    """Return the offset that follows the records."""
+    async with connected(config, AIOKafkaProducer, enable_idempotence=True) as producer:
+        for record in records:
+            written = await producer.send_and_wait(config.topic("outcomes"), OUTCOME.encode(record), partition=0)
+    return written.offset + 1
+
+
+async def _obeyed(config: Config, offset: int) -> Status | None:
+    try:
+        async with asyncio.timeout(WAIT_FOR_LEARNER_S), aclosing(follow_status(config)) as statuses:
+            async for status in statuses:
+                if status.offset >= offset:
+                    return status
+    except (TimeoutError, Unreachable):  # the control is recorded all the same
+        pass
+    return None

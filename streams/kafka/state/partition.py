@@ -1,0 +1,139 @@
+"""One ledger partition on Kafka, and the order that makes it exactly once.
+
+On taking the partition:
+1. Start a producer whose transactional id names the partition. That fences the last owner.
+2. Restore the store from the changelog.
+3. Read `routed` from the offset stored with that state.
+
+For each batch:
+4. In one transaction, write the predictions, rejects and outcomes, and the changed rows with the new offset.
+5. Only then apply the same rows to the store.
+
+After any error nothing in memory is trusted, and the partition is taken again from step 1.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from contextlib import suppress
+from itertools import repeat
+
+from aiokafka import TopicPartition
+
+from reweigh.streams.core.intake.router import partitions_of
+from reweigh.streams.core.ledger.ledger import Batch, Ledger
+from reweigh.streams.core.topics.routed import ROUTED_BATCH
+from reweigh.streams.kafka.agents.stage import Shared, log
+from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS, TROUBLE
+from reweigh.streams.kafka.client.reader import Reader, Span
+from reweigh.streams.kafka.client.writer import Record, Writer
+from reweigh.streams.kafka.state import changelog
+from reweigh.streams.store import Position, RocksStore
+
+WRITES_TO = ("predictions", "rejects", "outcomes", "pending")
+PATIENCE_S = REQUEST_TIMEOUT_MS / 1000 + 2
+"""After one lost request, taking the partition again is quicker than the producer's own search for another broker."""
+IDLE_COMMIT_S = 600
+"""Watermarks alone need no commit, but `routed` is trimmed only as far as the last one."""
+COMPACT_AFTER_DELETES = 1000
+
+
+class LedgerPartition:
+    ledger: Ledger
+
+    def __init__(self, shared: Shared, number: int, store: RocksStore) -> None:
+        config = shared.config
+        self.routed = TopicPartition(config.topic("routed"), number)
+        self._pending = TopicPartition(config.topic("pending"), number)
+        self._shared, self._number, self._store = shared, number, store
+        self._topics = shared.upkeep.topics
+        batch_bytes = min(self._topics.record_bytes[role] for role in WRITES_TO)
+        self._writer = Writer(shared.client_options(), batch_bytes, f"{config.name}-ledger-{number}")
+        self._committed_at = time.monotonic()
+        self._compaction: asyncio.Task[None] | None = None
+
+    async def take(self, restores: asyncio.Semaphore) -> int:
+        """Return the offset of `routed` to read from."""
+        config, vitals = self._shared.config, self._shared.vitals
+        async with asyncio.timeout(PATIENCE_S):
+            await self._writer.start(map(config.topic, WRITES_TO))
+        async with restores:
+            began, reader = time.monotonic(), Reader(4 << 20, **self._shared.client_options())
+            try:
+                await reader.start()
+                changelog_start = await changelog.restore(reader, self._pending, self._store)
+                start, end = (await reader.bounds([self.routed]))[self.routed]
+            finally:
+                await reader.stop()
+        partitions, outcome_bytes = self._topics.partitions["routed"], self._topics.record_bytes["outcomes"]
+        self.ledger = Ledger(config, self._store, self._number, partitions, outcome_bytes)
+        position = self.ledger.position
+        if position.needed_from < changelog_start:
+            await self._shared.stop_for_loss(self._pending.topic)
+        if not start <= position.routed <= end:
+            await self._shared.stop_for_loss(self.routed.topic)
+        seconds = time.monotonic() - began
+        vitals.restores += 1
+        vitals.restore_seconds += seconds
+        vitals.pending[self._number] = position.tally.pending
+        log.info("Took ledger partition %d: %d pending events, %.1f s", self._number, position.tally.pending, seconds)
+        return position.routed
+
+    async def handle(self, span: Span) -> None:
+        routed_batches = [ROUTED_BATCH.decode(record.value) for record in span.records]
+        if not self.ledger.hear_time(routed_batches) and time.monotonic() - self._committed_at < IDLE_COMMIT_S:
+            self._give_back_disk()
+            return
+        identity, offset = self._store.position.identity, self._store.position.offset
+        batch = self.ledger.apply(routed_batches, self._shared.following.weights, span.end, offset)
+        async with asyncio.timeout(PATIENCE_S):
+            ends = await self._writer.commit(self._records(batch, identity))
+        self._store.write(batch.changes, Position(identity, ends[self._pending]))
+        self._committed_at = time.monotonic()
+        self._shared.upkeep.needed_from |= {self.routed: span.end, self._pending: self.ledger.position.needed_from}
+        self._count(batch)
+
+    async def close(self) -> None:
+        self._shared.vitals.pending.pop(self._number, None)
+        if self._compaction:
+            await self._compaction
+        self._store.close()
+        with suppress(*TROUBLE):
+            await self._writer.close()
+
+    def _records(self, batch: Batch, identity: bytes) -> dict[TopicPartition, list[Record]]:
+        topic, counts, limits = self._shared.config.topic, self._topics.partitions, self._topics.record_bytes
+        records: dict[TopicPartition, list[Record]] = defaultdict(list)
+        predictions: list[Record] = list(zip(batch.keys, batch.predictions, repeat([])))
+        if counts["predictions"] == counts["routed"]:  # routing made the same choice already
+            records[TopicPartition(topic("predictions"), self._number)] = predictions
+        else:
+            places = [TopicPartition(topic("predictions"), number) for number in range(counts["predictions"])]
+            for number, record in zip(partitions_of(batch.keys, len(places)).tolist(), predictions, strict=True):
+                records[places[number]].append(record)
+        records[TopicPartition(topic("rejects"), self._number % counts["rejects"])] = [
+            reject.record(limits["rejects"]) for reject in batch.rejects
+        ]
+        records[TopicPartition(topic("outcomes"), 0)] = [(None, value, []) for value in batch.outcomes]
+        records[self._pending] = changelog.to_records(identity, batch.changes, limits["pending"])
+        return records
+
+    def _count(self, batch: Batch) -> None:
+        vitals = self._shared.vitals
+        vitals.predictions += len(batch.keys)
+        vitals.pending[self._number] = self.ledger.position.tally.pending
+        if batch.rejects:
+            vitals.rejects.update(reject.reason for reject in batch.rejects)
+        if batch.keys:
+            vitals.latency.observe(time.time() - batch.stamps)
+        for delays in batch.label_delays:
+            if len(delays):
+                vitals.label_delay.observe(delays)
+
+    def _give_back_disk(self) -> None:
+        """RocksDB compacts as it is written to, so an idle store would keep its deleted rows for good."""
+        tally = self.ledger.position.tally
+        if self._store.deletes > COMPACT_AFTER_DELETES + tally.pending + tally.waiting_labels and (
+            self._compaction is None or self._compaction.done()
+        ):
+            self._compaction = asyncio.create_task(asyncio.to_thread(self._store.compact))

@@ -1,0 +1,47 @@
+"""Background care of the topics: deleting records that no restore can need, and noticing changed limits."""
+
+import asyncio
+import logging
+
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
+
+from reweigh.streams.config import Config
+from reweigh.streams.kafka.client.connection import TROUBLE, client_options
+from reweigh.streams.kafka.client.reader import METADATA_AGE_MS
+from reweigh.streams.kafka.client.topics import Topics, describe, partition_counts
+
+log = logging.getLogger("reweigh")
+
+TRIM_EVERY_S = 10
+
+
+class Upkeep:
+    def __init__(self, config: Config, topics: Topics) -> None:
+        self.topics = topics
+        self.needed_from: dict[TopicPartition, int] = {}
+        """Stages set this once what makes earlier records needless is committed."""
+        self._config = config
+        self._admin = AIOKafkaAdminClient(**client_options(config), metadata_max_age_ms=METADATA_AGE_MS)
+        self._trimmed: dict[TopicPartition, int] = {}
+        self._refreshing = asyncio.Lock()
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(TRIM_EVERY_S)
+            due = {place: offset for place, offset in self.needed_from.items() if offset > self._trimmed.get(place, 0)}
+            self.needed_from.clear()
+            try:
+                if due:
+                    await self._admin.start()
+                    await self._admin.delete_records({place: RecordsToDelete(offset) for place, offset in due.items()})
+                    self._trimmed |= due
+            except TROUBLE as error:
+                self.needed_from = due | self.needed_from
+                log.warning("Could not delete old records from the internal topics: %r", error)
+
+    async def refresh(self) -> None:
+        """Read the topics' limits again. A write that failed may have met a new one."""
+        async with self._refreshing:
+            await self._admin.start()
+            self.topics = await describe(self._config, self._admin, await partition_counts(self._admin))
