@@ -104,6 +104,7 @@ class Learner:
         self._feed = StallDetector()
         self._guard = Guard(self.task, len(self._weighed), self.settings.patience)
         self._temper = OutlierDamper()
+        self._labels_failing = False
         self._benched: list[str] = []
         self._pinned: dict[str, float] = {}
 
@@ -112,8 +113,12 @@ class Learner:
         spare._start()
         return spare
 
-    def learn(self, steps: Steps, receipts: Receipts) -> None:
-        """Take steps with one receipt each, which any earlier config may have written."""
+    def learn(self, steps: Steps, receipts: Receipts, labels_failing: bool = False) -> None:
+        """Take steps with one receipt each, which any earlier config may have written.
+
+        `labels_failing` says that labels are mostly rejected or match no event, so that silence means nothing.
+        """
+        self._labels_failing = labels_failing and self._silence == "negative"
         records = read(receipts, self._layout)
         for start in range(0, len(records), self._chunk):
             part = slice(start, start + self._chunk)
@@ -197,6 +202,7 @@ class Learner:
         frozen = self._history.frozen
         passed_over = (frozen & (step != Step.SERVED)) | ((undone | settled) & self._history.within("frozen", steps.at))
         stalled = frozen | (self._feed.watch(steps) if self._silence == "negative" else np.zeros_like(serve))
+        stalled |= self._labels_failing
         if self._silence == "negative" and not self._rule.on_arrival:
             teach = ((step == Step.SILENT) | settled) & ~stalled
         else:
@@ -274,7 +280,7 @@ class Learner:
             segments=self._segments.count,
             frozen=self._history.frozen,
             pinned=bool(self._pinned),
-            labels_stalled=self._feed.stalled,
+            labels_stalled=self._feed.stalled or self._labels_failing,
             **describe_ensemble(experts, self._scores),
         )
 
@@ -330,7 +336,8 @@ class Learner:
 
 
 def _take(events: Events, rows: Ints) -> Events:
-    return replace(events, **{name: column.take(rows, axis=0) for name, column in vars(events).items()})
+    columns = {name: column for name, column in vars(events).items() if column is not None}
+    return replace(events, **{name: column.take(rows, axis=0) for name, column in columns.items()})
 
 
 def _part(steps: Steps, part: slice) -> Steps:

@@ -31,6 +31,11 @@ class Served:
     benched: Flags
     """Shape (events, experts)."""
     receipts: Receipts
+    lower: Floats | None = None
+    """Shape (events, width), if the rule gives intervals; NaN until labels allow one."""
+    upper: Floats | None = None
+    decision: Ints | None = None
+    """If the config has decisions: each event's place among them, most severe first, or -1 for none."""
 
 
 class Edition(Struct):

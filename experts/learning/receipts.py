@@ -44,7 +44,8 @@ def record_type(layout: Layout) -> np.dtype[np.void]:
 
 def write(layout: Layout, events: Events, **fields: object) -> Receipts:
     records = np.empty(len(events.segment), record_type(layout))
-    for name, value in (vars(events) | fields).items():
+    given = {"answers": events.answers, "segment": events.segment, "context": events.context}
+    for name, value in (given | fields).items():
         records[name] = value
     return Receipts(_sealed(layout), records.view(np.uint8).reshape(len(records), records.itemsize))
 

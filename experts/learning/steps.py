@@ -65,3 +65,5 @@ class Events:
     """A hash of each event's segment; 0 for none."""
     context: Floats
     """Shape (events, context fields); NaN where a field is missing."""
+    draw: Floats | None = None
+    """A number in [0, 1) for each event, from a hash of its id. It breaks ties at a decision's threshold."""
