@@ -12,14 +12,10 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
-import jgo
-from jgo.util.java import JavaLocator, JavaSource
-
 from reweigh.experts.errors import StateError, UsageError
+from reweigh.streams.java import find_java, kafka_jars
 
 HOST = "127.0.0.1"
-JARS = "org.apache.kafka:kafka_2.13:4.3.1+org.slf4j:slf4j-simple:1.7.36"
-OLDEST_JAVA = 17
 START_SECONDS = 180
 STOP_SECONDS = 20
 READY_LINE = "Kafka Server started"
@@ -215,17 +211,4 @@ def _require_free(port: int) -> None:
 
 @cache
 def _java_command() -> tuple[str, ...]:
-    try:
-        java = JavaLocator(JavaSource.SYSTEM).locate(OLDEST_JAVA)
-    except RuntimeError as error:
-        raise UsageError(
-            f"the local Kafka needs Java {OLDEST_JAVA} or later; install it (Debian and Ubuntu: apt install "
-            f"default-jre-headless; macOS: brew install openjdk) or set JAVA_HOME. {str(error).split('. Please')[0]}."
-        ) from None
-    try:
-        jars = jgo.build(JARS).all_jars
-    except (OSError, RuntimeError) as error:
-        raise UsageError(
-            f"cannot download Apache Kafka from Maven Central, which is needed once; check the network. {error}"
-        ) from None
-    return (str(java.absolute()), *JAVA_OPTIONS, "-cp", os.pathsep.join(map(str, jars)))
+    return (str(find_java()), *JAVA_OPTIONS, "-cp", os.pathsep.join(map(str, kafka_jars())))
