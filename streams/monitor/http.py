@@ -7,32 +7,15 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.aiohttp import make_aiohttp_handler
 
-from reweigh.experts.errors import UsageError
 from reweigh.streams.config import Config
+from reweigh.streams.listener import ConnectionLimits, Listener, listen
 from reweigh.streams.monitor.live import LivePage
 from reweigh.streams.monitor.metrics import VitalsCollector
 from reweigh.streams.monitor.vitals import Vitals
 
 
-class Server:
-    def __init__(self, runner: web.AppRunner) -> None:
-        self._runner = runner
-        self.port: int = runner.addresses[0][1]
-        """The port that it listens on, which the system chose if 0 was asked for."""
-
-    async def close(self) -> None:
-        await self._runner.cleanup()
-
-
-async def serve(vitals: Vitals, config: Config, host: str, port: int) -> Server:
-    runner = web.AppRunner(_application(vitals, config), access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port).start()
-    except (OSError, OverflowError, UnicodeError) as error:
-        await runner.cleanup()
-        raise UsageError(f"cannot listen on {host}:{port} ({error}); choose another --port or --host") from None
-    return Server(runner)
+async def serve(vitals: Vitals, config: Config, host: str, port: int) -> Listener:
+    return await listen(_application(vitals, config), host, port, ConnectionLimits())
 
 
 def _application(vitals: Vitals, config: Config) -> web.Application:
