@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from reweigh.experts.adapters.kinds.registry import KINDS
+from reweigh.experts.adapters.settings import ExpertSettings, ModelSettings
 from reweigh.streams.config import Config
 
 PAGE = Path(__file__).with_name("config.md")
@@ -26,8 +28,8 @@ def render() -> str:
     return "\n".join([OPENING, *_tables("", schema, schema["$defs"], {})])
 
 
-def _tables(path: str, section: Schema, definitions: Schema, shown: dict[str, str]) -> Iterator[str]:
-    yield f"## `[{path}]`\n" if path else "## Top level\n"
+def _tables(path: str, section: Schema, definitions: Schema, shown: dict[str, str], heading: str = "") -> Iterator[str]:
+    yield heading or (f"## `[{path}]`\n" if path else "## Top level\n")
     if section["title"] in shown:
         yield f"The same keys as `[{shown[section['title']]}]`.\n"
         return
@@ -52,6 +54,25 @@ def _tables(path: str, section: Schema, definitions: Schema, shown: dict[str, st
         yield "\n".join(["| key | value | default | meaning |", "|---|---|---|---|", *rows, ""])
     for place, table in below:
         yield from _tables(place, table, definitions, shown)
+    if section["title"] == ExpertSettings.__name__:
+        yield from _kinds_of_expert(path, shown)
+
+
+def _kinds_of_expert(path: str, shown: dict[str, str]) -> Iterator[str]:
+    """A table for each kind, with the keys that no table above has."""
+    called = [key for key, kind in KINDS.items() if issubclass(kind, ModelSettings)]
+    yield f"Give it exactly one of {_listed(list(KINDS))}.\n"
+    for keys, kind in [(called, ModelSettings), *(([key], kind) for key, kind in KINDS.items())]:
+        schema = kind.model_json_schema()
+        above = ModelSettings if keys != called and issubclass(kind, ModelSettings) else ExpertSettings
+        own = [key for key in kind.model_fields if key not in above.model_fields]
+        schema["properties"] = {key: schema["properties"][key] for key in sorted(own, key=lambda key: key not in keys)}
+        yield from _tables(path, schema, schema.get("$defs", {}), shown, f"### With {_listed(keys)}\n")
+
+
+def _listed(keys: list[str]) -> str:
+    *others, last = (f"`{key}`" for key in keys)
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def _options(field: Schema, definitions: Schema) -> list[Schema]:

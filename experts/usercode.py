@@ -29,7 +29,7 @@ def load_reference(reference: str, folder: Path) -> object:
             make_importable(folder)
             module = importlib.import_module(source)
     except (Exception, SystemExit) as error:
-        raise UsageError(f"cannot load {source}: {describe(error)}") from error
+        raise UsageError(f"cannot load {source}: {describe(error, text=True)}") from error
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
@@ -54,15 +54,26 @@ def make_importable(folder: Path) -> None:
     importlib.invalidate_caches()
 
 
-def describe(error: BaseException) -> str:
-    """One line on an error in a user's code, with the last place in their files that it passed through."""
+def describe(error: BaseException, text: bool = False) -> str:
+    """One line on an error in a user's code: its type, and the last place in their files that it passed through.
+
+    Ask for its `text` only where the code has seen no event, as the text may quote one.
+    """
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if frame.filename.startswith(tuple(_folders)) and "site-packages" not in frame.filename
     ]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}{place}"
+    return f"{type(error).__name__}: {text_of_error(error)}{place}" if text else f"{type(error).__name__}{place}"
+
+
+def text_of_error(error: BaseException) -> str:
+    """An error's message on one short line."""
+    try:
+        return " ".join(str(error)[:1000].split())[:300]
+    except Exception:  # its __str__ is a user's code too
+        return ""
 
 
 def _holds(folder: str, top: str, file: str) -> bool:

@@ -1,5 +1,6 @@
 """The checks and scaling that every answer goes through, wherever it comes from."""
 
+import re
 from collections import Counter
 from decimal import Decimal
 from typing import Any
@@ -18,7 +19,11 @@ LARGEST = 1e30
 """No answer is larger, so that sums of squared losses stay finite."""
 SUM_TOLERANCE = 0.02
 """How far from 1 the probabilities of the classes may sum, as rounding leaves them."""
+ROUNDING = 1e-5
+"""How far outside 0 to 1 a probability may be, as single-precision arithmetic leaves it, and still count as 0 or 1."""
 
+_DECIMAL = re.compile(r" *[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)? *", re.ASCII)
+_FLAGS = {"true": True, "false": False}
 _PLAIN = list[float | None]
 _NUMBERS = (float, int, Decimal, np.floating, np.integer)
 _NOT_FINITE = Failure("invalid", f"its answer was NaN, infinite or beyond {LARGEST:g}")
@@ -36,7 +41,7 @@ def column_order(task: Task, settings: ExpertSettings) -> tuple[str, ...] | None
 
 
 class Checker:
-    """Turns what one expert said into numbers that the learner can rely on, with NaN where it sleeps."""
+    """Turns one expert's raw answers into numbers that the learner can rely on, with NaN where it sleeps."""
 
     def __init__(self, task: Task, settings: ExpertSettings, tracker: HealthTracker) -> None:
         if task.kind != "binary" and (settings.range or settings.quantile):
@@ -67,22 +72,22 @@ class Checker:
         if not count:
             return np.empty((0, self._width))
         if self._width > 1 or (numbers := _plain_numbers(values)) is None:
-            return self._sift(*self._read(values))
+            return self._check_rows(*self._read(values))
         # Nearly always every answer is fine, and the least and the greatest show it; either is NaN if any is.
         least, greatest = numbers.item(numbers.argmin()), numbers.item(numbers.argmax())
         low, high = self._bounds
-        if low <= least and greatest <= high and not self._quantiles and self._watch.waves_through(count):
+        if low <= least and greatest <= high and not self._quantiles and self._watch.accepts_unseen(count):
             self._tracker.answered(count)
             return self._rescale(numbers)[:, None]
         silent = [values[row] for row in np.flatnonzero(np.isnan(numbers)).tolist()].count(None)
         self._tracker.silent(silent)
-        return self._sift(numbers[:, None], count - silent)
+        return self._check_rows(numbers[:, None], count - silent)
 
     def check_numbers(self, numbers: Floats) -> Floats:
         """The same for answers that are already an array of shape (answers, width). A row of NaN is silence."""
         silent = int(np.isnan(numbers).all(axis=1).sum())
         self._tracker.silent(silent)
-        return self._sift(numbers, len(numbers) - silent)
+        return self._check_rows(numbers, len(numbers) - silent)
 
     def _read(self, values: list[Any]) -> tuple[Floats, int]:
         """Return the values as numbers, and how many had the shape of an answer."""
@@ -93,7 +98,7 @@ class Checker:
         failures: Counter[Failure] = Counter()
         for value in values:
             row = blank
-            if value is None:
+            if value is None or (isinstance(value, str) and not value):
                 silent += 1
             elif isinstance(value, Failure):
                 failures[value] += 1
@@ -109,16 +114,18 @@ class Checker:
         return np.array(rows), len(values) - silent - failures.total()
 
     def _scalar(self, value: object) -> list[float]:
-        return [float(value) if self._takes_flags and isinstance(value, bool | np.bool_) else _number(value)]
+        if isinstance(value, str):
+            value = _FLAGS.get(value.lower(), value)
+        return [float(value) if self._takes_flags and isinstance(value, bool | np.bool_) else number_in(value)]
 
     def _vector(self, value: object) -> list[float]:
         if not isinstance(value, list | tuple) or len(value) != self._width:
             raise ValueError(f"its answer was not a list of {self._width} numbers")
-        return [_number(item) for item in value]
+        return [number_in(item) for item in value]
 
     def _classes(self, value: object) -> list[float]:
         if isinstance(value, dict):
-            shares = {str(name): _number(share) for name, share in value.items()}
+            shares = {str(name): number_in(share) for name, share in value.items()}
         elif isinstance(value, list | tuple) and self._order:
             shares = dict(zip(self._order, self._vector(value), strict=True))
         else:
@@ -128,7 +135,7 @@ class Checker:
             raise ValueError("its answer named a class that is not in `classes`")
         return row
 
-    def _sift(self, numbers: Floats, readable: int) -> Floats:
+    def _check_rows(self, numbers: Floats, readable: int) -> Floats:
         rows = np.flatnonzero((np.abs(numbers) <= LARGEST).all(axis=1))
         self._tracker.failed(_NOT_FINITE, readable - len(rows))
         kept = numbers[rows]
@@ -137,7 +144,8 @@ class Checker:
             self._tracker.silent(int(np.isnan(kept).sum()))
         elif self._task.kind != "regression" and len(rows):
             kept = self._rescale(kept)
-            self._withhold_the_improbable(kept)
+            kept = np.where((kept >= -ROUNDING) & (kept <= 1 + ROUNDING), kept.clip(0, 1), kept)
+            self._withhold_out_of_range(kept)
         self._tracker.answered(len(kept) - int(np.count_nonzero(np.isnan(kept[:, 0]))))
         answers = np.full(numbers.shape, np.nan)
         answers[rows] = kept
@@ -149,11 +157,11 @@ class Checker:
         zero, one = self._range
         return (scores - zero) / (one - zero) + 0.0  # adding zero turns -0.0 into 0.0
 
-    def _withhold_the_improbable(self, answers: Floats) -> None:
+    def _withhold_out_of_range(self, answers: Floats) -> None:
         possible = ((answers >= 0) & (answers <= 1)).all(axis=1)
         if self._task.classes:
             possible &= np.abs(answers.sum(axis=1) - 1) <= SUM_TOLERANCE + 1e-9
-        if possible.all() and self._watch.waves_through(len(answers)):
+        if possible.all() and self._watch.accepts_unseen(len(answers)):
             return
         believed = self._watch.believes(np.where(possible, 0.5, -1.0) if self._task.classes else answers[:, 0])
         answers[~believed] = np.nan
@@ -162,14 +170,18 @@ class Checker:
 
 
 def _plain_numbers(values: list[Any]) -> Floats | None:
-    """The quick way, if all are numbers or None. numpy alone would also take `"0.5"` and `True`."""
+    """The quick way, if all are numbers or None. numpy alone would also take `"nan"` and `True`."""
     try:
         return np.fromiter(msgspec.convert(values, _PLAIN), np.float64, len(values))
     except (ValueError, OverflowError):
         return None
 
 
-def _number(value: object) -> float:
-    if not isinstance(value, _NUMBERS) or isinstance(value, bool):
+def number_in(value: object) -> float:
+    """Read a number, which may be written as text. The `ValueError` does not quote the value."""
+    if isinstance(value, str):
+        if not _DECIMAL.fullmatch(value):
+            raise ValueError("it answered with text that is not a number")
+    elif not isinstance(value, _NUMBERS) or isinstance(value, bool):
         raise ValueError(f"it answered with a {type(value).__name__} where a number belongs")
     return float(value)

@@ -5,7 +5,9 @@ import math
 import time
 from bisect import bisect_left
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
+
+from reweigh.experts.usercode import describe, text_of_error
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,13 @@ class Failure:
 
     reason: Reason
     detail: str
+    """In reweigh's own words, which never quote an event."""
+    quote: str = ""
+    """In the model's words, which may. It is shown only on request."""
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        return cls("error", describe(error), text_of_error(error))
 
 
 @dataclass(frozen=True)
@@ -37,15 +46,16 @@ class Health:
     latency_seconds: float
     """The duration of all calls together."""
     alert: str | None
-    """What is wrong now. It may quote a user's text."""
+    """What is wrong now. It may hold names from the config, but nothing of an event unless `error_text` is set."""
 
 
 class HealthTracker:
     """The running record of one expert, from which its `Health` is read."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, error_text: bool = False) -> None:
+        self._error_text = error_text
         self._alerts: dict[str, str] = {}
-        """What is wrong now, by who says so."""
+        """What is wrong now, by the source of the alert."""
         self._name = name
         self._answered = 0
         self._silent = 0
@@ -70,8 +80,20 @@ class HealthTracker:
         if events:
             self._failures[failure.reason] += events
             self._failed_in_batch += events
-            self._last_failure = failure.detail
-            self._warn(failure.reason, f"gave no answer to {events:,} of a batch's events: {failure.detail}")
+            self._last_failure = self.explain(failure)
+            self._warn(failure.reason, f"gave no answer to {events:,} of a batch's events: {self._last_failure}")
+
+    def warned(self, detail: str, quote: str) -> None:
+        """Log a warning that the model issued."""
+        self._warn("warning", f"warned: {self.explain(Failure('error', detail, quote))}")
+
+    def explain(self, failure: Failure) -> str:
+        """The only way by which a model's own words reach a log or a page."""
+        if not failure.quote:
+            return failure.detail
+        if self._error_text:
+            return f"{failure.detail}: {' '.join(failure.quote.split())[:300]}"
+        return f"{failure.detail}; to see its text, which may quote events, set error_text = true"
 
     def called(self, seconds: float) -> None:
         self._latency_counts[bisect_left(LATENCY_BOUNDS, seconds)] += 1

@@ -4,57 +4,74 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from reweigh.experts.adapters import onnx, python, scikit
 from reweigh.experts.adapters.answers import Checker
-from reweigh.experts.adapters.caller import Caller, Model
+from reweigh.experts.adapters.calling.caller import Caller
+from reweigh.experts.adapters.calling.thread import LocalModel, ModelThread
 from reweigh.experts.adapters.fields import Event, column_getter
 from reweigh.experts.adapters.health import Health, HealthTracker
-from reweigh.experts.adapters.settings import ExpertSettings
-from reweigh.experts.adapters.thread import LocalModel, ModelThread
+from reweigh.experts.adapters.kinds.field import FieldSettings
+from reweigh.experts.adapters.model import LoadContext
+from reweigh.experts.adapters.settings import ExpertSettings, ModelSettings
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task
 
-LOADERS = {"python": python.load, "sklearn": scikit.load, "onnx": onnx.load}
+
+class _FieldExpert(NamedTuple):
+    column: int
+    read: Callable[[list[Event]], list[Any]]
+    checker: Checker
+
+
+class _CalledExpert(NamedTuple):
+    column: int
+    caller: Caller
+    checker: Checker
 
 
 class Panel:
-    """Use it from one event loop, by any number of tasks. Whatever an expert does, `ask` and `accept` do not raise."""
+    """Use it from one event loop, by any number of tasks. Whatever an expert does, asking it does not raise."""
 
     def __init__(self, task: Task, experts: Mapping[str, ExpertSettings], folder: Path) -> None:
         self._shape = (len(experts), task.width)
-        self._trackers = {name: HealthTracker(name) for name in experts}
+        self._trackers: dict[str, HealthTracker] = {}
         self._checkers: dict[str, Checker] = {}
-        self._fields: list[tuple[int, Callable[[list[Event]], list[Any]], Checker]] = []
-        self._models: list[tuple[int, Caller, Checker]] = []
-        threads: defaultdict[str, ModelThread] = defaultdict(ModelThread)
-        for place, (name, settings) in enumerate(experts.items()):
-            tracker = self._trackers[name]
+        self._fields: list[_FieldExpert] = []
+        self._models: list[_CalledExpert] = []
+        self._threads: defaultdict[str, ModelThread] = defaultdict(ModelThread)
+        for name, settings in experts.items():
             try:
-                checker = self._checkers[name] = Checker(task, settings, tracker)
-                if settings.field:
-                    self._fields.append((place, column_getter(settings.field), checker))
-                elif not settings.topic:
-                    # Experts that name the same Python object share its thread.
-                    model = _load(task, settings, folder, tracker, threads[settings.python or name])
-                    self._models.append((place, Caller(model, settings, tracker), checker))
+                self._add(name, settings, task, folder)
             except UsageError as error:
                 raise UsageError(f"experts.{name}: {error}") from error.__cause__
 
-    async def ask(self, events: list[Event]) -> Floats:
-        """Return answers of shape (events, experts, width), with NaN where an expert sleeps or answers on a topic."""
+    @property
+    def calls_models(self) -> bool:
+        """If not, `read` gives all that `ask` would, without the event loop."""
+        return bool(self._models)
+
+    def read(self, events: list[Event]) -> Floats:
+        """Return the answers that the events hold, of shape (events, experts, width), with NaN for all others."""
         answers = np.empty((len(events), *self._shape))
         answers.fill(np.nan)
-        for place, read, checker in self._fields:
-            answers[:, place] = checker.check(read(events))
+        for column, read, checker in self._fields:
+            answers[:, column] = checker.check(read(events))
+        return answers
+
+    async def ask(self, events: list[Event], deadline: float | None = None) -> Floats:
+        """Like `read`, with the models' answers too. One that has not answered after `deadline` seconds sleeps.
+
+        Tasks that ask at the same time share calls to the models.
+        """
+        answers = self.read(events)
         if self._models:
-            said = await asyncio.gather(*(caller.ask(events) for _, caller, _ in self._models))
-            for (place, _, checker), values in zip(self._models, said, strict=True):
-                answers[:, place] = checker.check(values)
+            replies = await asyncio.gather(*(model.caller.ask(events, deadline) for model in self._models))
+            for model, values in zip(self._models, replies, strict=True):
+                answers[:, model.column] = model.checker.check(values)
         return answers
 
     def accept(self, name: str, values: list[Any]) -> Floats:
@@ -65,13 +82,19 @@ class Panel:
         return {name: tracker.health() for name, tracker in self._trackers.items()}
 
     async def close(self) -> None:
-        for _, caller, _ in self._models:
-            await caller.close()
+        for model in self._models:
+            await model.caller.close()
 
-
-def _load(task: Task, settings: ExpertSettings, folder: Path, tracker: HealthTracker, thread: ModelThread) -> Model:
-    if settings.http:
-        from reweigh.experts.adapters.http import RemoteModel  # aiohttp is slow to import
-
-        return RemoteModel(task, settings, tracker)
-    return LocalModel(LOADERS[settings.kind](task, settings, folder, tracker), thread)
+    def _add(self, name: str, settings: ExpertSettings, task: Task, folder: Path) -> None:
+        column = len(self._trackers)
+        tracker = self._trackers[name] = HealthTracker(
+            name, isinstance(settings, ModelSettings) and settings.error_text
+        )
+        checker = self._checkers[name] = Checker(task, settings, tracker)
+        if isinstance(settings, FieldSettings) or settings.field:
+            self._fields.append(_FieldExpert(column, column_getter(settings.field), checker))
+        elif isinstance(settings, ModelSettings):
+            model = settings.load(LoadContext(task, folder, tracker))
+            if callable(model):
+                model = LocalModel(model, self._threads[settings.shared_object or name], tracker)
+            self._models.append(_CalledExpert(column, Caller(model, settings, tracker), checker))

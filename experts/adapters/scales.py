@@ -59,8 +59,8 @@ class RangeWatch:
     def asleep(self) -> bool:
         return self._balance > 0
 
-    def waves_through(self, answers: int) -> bool:
-        """Take in this many answers within range without looking at them, if none of them could be withheld."""
+    def accepts_unseen(self, answers: int) -> bool:
+        """Count this many answers that are within range. Return False if `believes` must look at them instead."""
         if self._balance > 0 or self._doubt:
             return False
         self._seen += answers

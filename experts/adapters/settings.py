@@ -1,43 +1,20 @@
-"""The `[experts.NAME]` sections of the config."""
+"""The keys of `[experts.NAME]` that kinds of expert share. Each kind adds its own, in `kinds/`."""
 
 import math
-from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from reweigh.experts.adapters.model import LoadContext, Model, Score
 from reweigh.experts.settings import Duration, Section
 
 Name = Annotated[str, Field(min_length=1, max_length=1000)]
 PlainName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 
-_CALLED = {"timeout", "batch", "features"}
-KEYS_OF_KIND = {
-    "field": set(),
-    "python": _CALLED | {"positive"},
-    "sklearn": _CALLED | {"positive", "trust_types", "trust_pickle"},
-    "onnx": _CALLED | {"positive", "output"},
-    "http": _CALLED | {"output", "input", "datatype", "token_env", "headers_env"},
-    "topic": {"deadline"},
-}
-"""The keys that say where answers come from, each with the keys that mean something only beside it."""
-
 
 class ExpertSettings(Section):
-    """One model. Give it exactly one of `field`, `python`, `sklearn`, `onnx`, `http` and `topic`."""
-
-    field: Name | None = None
-    """The field of the event that already holds the answer. A nested one is written `scores.rules`."""
-    python: Name | None = None
-    """`models.py:score`: a function from a list of events to their answers, or an object with `predict(x)`."""
-    sklearn: Name | None = None
-    """A file that holds a fitted scikit-learn model, written by skops."""
-    onnx: Name | None = None
-    """An ONNX file."""
-    http: Name | None = None
-    """A model served over the Open Inference Protocol v2: `http://HOST:PORT/v2/models/NAME`."""
-    topic: PlainName | None = None
-    """A topic on which answers arrive as `{"id": …, "prediction": …}`."""
+    """One model. Every kind of expert takes these keys."""
 
     shadow: bool = False
     """Score and chart this expert, but give it no weight."""
@@ -50,73 +27,65 @@ class ExpertSettings(Section):
     classes: tuple[str, ...] | None = None
     """Multiclass tasks: the task's classes in the order of this model's columns, if it does not name them itself."""
 
-    deadline: Duration = Field(default="1s", gt=0, validate_default=True)
-    """With `topic`: how long after an event its answer may come."""
-    timeout: Duration = Field(default="2s", gt=0, validate_default=True)
-    """The time limit of one call to a model. Large batches are cut into calls that fit it."""
-    batch: int = Field(default=1000, ge=1, le=100_000)
-    """The most events in one call to a model."""
-    features: tuple[Name, ...] | None = Field(default=None, min_length=1, max_length=10_000)
-    """The fields that a model takes, in its order. Not needed if its file names them."""
-    positive: str | None = None
-    """For a scikit-learn or ONNX classifier whose classes are not 0 and 1: the one that means 1."""
-    trust_types: tuple[str, ...] = ()
-    """With `sklearn`: types that skops may load beside those it trusts itself."""
-    trust_pickle: bool = False
-    """With `sklearn`: allow a pickle or joblib file. Loading one runs whatever code it holds."""
-    output: Name | None = None
-    """The output that holds the answers. Required with `http`; with `onnx` it is the model's last by default."""
-    input: Name = "input-0"
-    """With `http`: the name of the input tensor."""
-    datatype: Literal["FP32", "FP64"] = "FP64"
-    """With `http`: the type of the input tensor."""
-    token_env: Name | None = None
-    """With `http`: the environment variable that holds a bearer token."""
-    headers_env: dict[PlainName, Name] = Field(default_factory=dict)
-    """With `http`: further headers, each with the environment variable that holds its value."""
+    if TYPE_CHECKING:
+        field: Any = None
 
-    @property
-    def kind(self) -> str:
-        return next(kind for kind in KEYS_OF_KIND if getattr(self, kind))
+    def __getattr__(self, name: str) -> Any:
+        if name in ("field", "topic", "deadline"):
+            return None
+        if name == "kind":
+            return type(self).__name__.removesuffix("Settings").lower()
+        return super().__getattr__(name)  # type: ignore[misc]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_the_field(cls, table: Any) -> Any:
+        return (
+            {key: table[key] for key in table if key != "field"}
+            if cls is ExpertSettings and isinstance(table, dict)
+            else table
+        )
 
     @field_validator("range")
     @classmethod
-    def _span_something(cls, ends: tuple[float, float] | None) -> tuple[float, float] | None:
+    def _require_two_ends(cls, ends: tuple[float, float] | None) -> tuple[float, float] | None:
         if ends and not 0 < abs(ends[1] - ends[0]) < math.inf:
             raise ValueError("write two different numbers, as in [0, 100]")
         return ends
 
-    @field_validator("http")
-    @classmethod
-    def _be_a_plain_address(cls, address: str | None) -> str | None:
-        if address is None:
-            return None
-        try:
-            parts = urlsplit(address)
-            plain = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            plain = False
-        if not plain:
-            raise ValueError('write an address such as "http://127.0.0.1:8080/v2/models/fraud"')
-        if "@" in parts.netloc or parts.query or parts.fragment:
-            raise ValueError("the address may hold no password or query; give secrets by token_env or headers_env")
-        return address
-
     @model_validator(mode="after")
-    def _be_of_one_kind(self) -> Self:
-        kinds = [kind for kind in KEYS_OF_KIND if getattr(self, kind)]
-        if len(kinds) != 1:
-            found = f", not {' and '.join(kinds)}" if kinds else ""
-            raise ValueError(f"give exactly one of {', '.join(KEYS_OF_KIND)}{found}")
-        for key in sorted(self.model_fields_set - KEYS_OF_KIND[self.kind]):
-            if owners := [kind for kind, keys in KEYS_OF_KIND.items() if key in keys]:
-                raise ValueError(f"{key} is only for {', '.join(owners)} experts; remove it")
+    def _require_one_scale(self) -> Self:
         if self.range and self.quantile:
             raise ValueError("range and quantile both rescale the scores; keep one")
         if "base_rate" in self.model_fields_set and not self.quantile:
             raise ValueError('base_rate goes with quantile; add quantile = "high" or remove it')
-        if self.http and not self.features:
-            raise ValueError('features is missing; list the fields that the model takes, as in ["amount", "age"]')
-        if self.http and not self.output:
-            raise ValueError('output is missing; name the one that holds the answers, such as "predict_proba"')
         return self
+
+
+class ModelSettings(ExpertSettings):
+    """An expert that reweigh calls, as opposed to one whose answers come in the event or on a topic."""
+
+    timeout: Duration = Field(default="2s", gt=0)
+    """The time limit of one call to the model. Large batches are cut into calls that fit it."""
+    batch: int = Field(default=1000, ge=1, le=100_000)
+    """The most events in one call to the model."""
+    features: tuple[Name, ...] | None = Field(default=None, min_length=1, max_length=10_000)
+    """The fields that the model takes, in its order. Not needed if its file names them."""
+    error_text: bool = False
+    """Show the text of the model's errors and warnings in the log and on the live page. It may quote events."""
+
+    @abstractmethod
+    def load(self, context: LoadContext) -> Score | Model:
+        """Load the model, or raise `UsageError`. Import numpy and the like in here, so that configs load quickly."""
+
+    @property
+    def shared_object(self) -> str | None:
+        """Experts that give the same name here are called from one thread, so never at the same time."""
+        return None
+
+
+class ClassifierSettings(ModelSettings):
+    """A model that may name its classes."""
+
+    positive: str | None = None
+    """For a classifier whose classes are not 0 and 1: the one that means 1."""

@@ -14,7 +14,6 @@ from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task
-from reweigh.experts.usercode import describe
 
 
 class LocalExpert:
@@ -23,14 +22,14 @@ class LocalExpert:
     def __init__(self, name: str, model: Any, task: Task) -> None:
         self._task = task
         self._predict = _predictor(name, model, task)
-        self._checker = Checker(task, ExpertSettings(field=name, classes=task.classes or None), HealthTracker(name))
+        self._checker = Checker(task, ExpertSettings(classes=task.classes or None), HealthTracker(name))
 
     def ask(self, x: Any) -> tuple[Floats, Exception | None]:
         """Return the answer, NaN if there is none, and what the model raised."""
         try:
             answer = _unbatched(self._predict(x))
         except Exception as error:
-            return self._checker.check([Failure("error", describe(error))])[0], error
+            return self._checker.check([Failure.of(error)])[0], error
         if isinstance(answer, dict):
             answer = {text_of(name): share for name, share in answer.items()}
         elif isinstance(answer, str | int) and text_of(answer) in self._task.classes:

@@ -5,7 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from reweigh.experts.adapters.settings import ExpertSettings
+from reweigh.experts.adapters.kinds.field import FieldSettings
+from reweigh.experts.adapters.kinds.registry import AnyExpert
+from reweigh.experts.adapters.kinds.topic import TopicSettings
 from reweigh.experts.learning.settings import MAX_EXPERTS, LearnerSettings
 from reweigh.experts.settings import Section
 from reweigh.experts.task import Task, TaskKind
@@ -30,7 +32,7 @@ class Config(Section):
     events: EventSettings = EventSettings()
     labels: LabelSettings
     learner: LearnerSettings = LearnerSettings()
-    experts: dict[Annotated[str, Field(min_length=1, max_length=200)], ExpertSettings] = Field(
+    experts: dict[Annotated[str, Field(min_length=1, max_length=200)], AnyExpert] = Field(
         min_length=1, max_length=MAX_EXPERTS
     )
 
@@ -89,9 +91,17 @@ class Config(Section):
         return self.labels.topic or (self.topic("labels"),)
 
     @property
+    def field_experts(self) -> dict[str, FieldSettings]:
+        return {name: expert for name, expert in self.experts.items() if isinstance(expert, FieldSettings)}
+
+    @property
+    def topic_experts(self) -> dict[str, TopicSettings]:
+        return {name: expert for name, expert in self.experts.items() if isinstance(expert, TopicSettings)}
+
+    @property
     def answer_topics(self) -> dict[str, str]:
         """The topic of each expert that answers on one."""
-        return {name: expert.topic for name, expert in self.experts.items() if expert.topic}
+        return {name: expert.topic for name, expert in self.topic_experts.items()}
 
     @property
     def input_topics(self) -> tuple[str, ...]:

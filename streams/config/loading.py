@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from reweigh.experts.adapters.kinds.registry import ALL_KEYS
+from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.errors import UsageError
 from reweigh.streams.config.ensemble import Config
 
@@ -38,9 +41,9 @@ def _explain(problem: ErrorDetails) -> str:
     key = ".".join(place)
     match problem["type"]:
         case "extra_forbidden":
-            known = list(_section_at(place[:-1]).model_fields)
+            known = list(_keys_at(place[:-1]))
             return f"unknown key {key}; did you mean {difflib.get_close_matches(place[-1], known, 1, 0)[0]}?"
-        case "missing" if place[-1] in (fields := _section_at(place[:-1]).model_fields):
+        case "missing" if place[-1] in (fields := _keys_at(place[:-1])):
             return f"{key} is missing; add it. {fields[place[-1]].description or _sketch(fields[place[-1]].annotation)}"
         case "string_pattern_mismatch":
             return f"{key}: use 1 to 200 letters, digits, dots, dashes and underscores"
@@ -53,15 +56,16 @@ def _sketch(annotation: Any) -> str:
     return f"It is a table with keys such as {', '.join(list(section.model_fields)[:3])}." if section else ""
 
 
-def _section_at(place: list[str]) -> type[BaseModel]:
-    section: type[BaseModel] = Config
+def _keys_at(place: list[str]) -> dict[str, FieldInfo]:
+    keys = Config.model_fields
     names = iter(place)
     for name in names:
-        annotation = section.model_fields[name].annotation if name in section.model_fields else None
-        section = _section_in(annotation) or section
+        annotation = keys[name].annotation if name in keys else None
+        if section := _section_in(annotation):
+            keys = ALL_KEYS if section is ExpertSettings else section.model_fields
         if getattr(annotation, "__origin__", None) is dict:
             next(names, None)
-    return section
+    return keys
 
 
 def _section_in(annotation: Any) -> type[BaseModel] | None:

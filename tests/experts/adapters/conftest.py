@@ -3,8 +3,8 @@ import textwrap
 
 import pytest
 
+from reweigh.experts.adapters.kinds.registry import expert_settings
 from reweigh.experts.adapters.panel import Panel
-from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.task import Task
 from reweigh.experts.usercode import load_reference
 
@@ -28,7 +28,7 @@ class Bench:
         return load_reference(f"models.py:{name}", self.folder)
 
     def panel(self, task=BINARY, **experts):
-        self.panels.append(Panel(task, {name: ExpertSettings(**keys) for name, keys in experts.items()}, self.folder))
+        self.panels.append(Panel(task, {name: expert_settings(keys) for name, keys in experts.items()}, self.folder))
         return self.panels[-1]
 
     def ask(self, panel, events):

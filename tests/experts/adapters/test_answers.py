@@ -4,9 +4,8 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from pydantic import ValidationError
 
-from reweigh.experts.adapters.settings import ExpertSettings
+from reweigh.experts.adapters.kinds.registry import expert_settings
 from reweigh.experts.errors import UsageError
 from reweigh.experts.task import Task
 
@@ -39,7 +38,15 @@ def answers(bench, values, task=BINARY, batch=None, **keys):
         (-math.inf, None, "invalid"),
         (10**400, None, "invalid"),
         (Decimal("sNaN"), None, "invalid"),
-        ("0.5", None, "invalid"),
+        ("0.21", 0.21, None),
+        (" 2.5e-1", 0.25, None),
+        ("TRUE", 1.0, None),
+        ("", None, None),
+        ("nan", None, "invalid"),
+        ("0_1", None, "invalid"),
+        ("0,5", None, "invalid"),
+        (1.0000000000000007, 1.0, None),
+        (-1e-17, 0.0, None),
         ([0.5], None, "invalid"),
         ({"1": 0.5}, None, "invalid"),
         (1.01, None, "out_of_range"),
@@ -113,7 +120,8 @@ def test_vectors_are_whole_or_nothing(bench):
         ({"H": 0.5, "D": 0.5, "A": 0.5}, None),
         ({"H": 1.5, "D": -0.5}, None),
         ({"H": 1, "X": 0}, None),
-        ({"H": "1"}, None),
+        ({"H": "1"}, [1, 0, 0]),
+        ({"H": 1.0000000000000007}, [1, 0, 0]),
         ({}, None),
         ([0.2, 0.3, 0.5], None),
         ("H", None),
@@ -145,13 +153,13 @@ def test_a_base_rate_becomes_the_mean_of_the_quantiles(bench):
 def test_topic_answers_pass_the_same_checks(bench):
     panel = bench.panel(vendor={"topic": "scores", "range": (0, 10)})
     assert bench.ask(panel, [{}]) == {"vendor": [None]}
-    np.testing.assert_equal(panel.accept("vendor", [5, "5", None, 11]), [[0.5], [np.nan], [np.nan], [np.nan]])
+    np.testing.assert_equal(panel.accept("vendor", [5, "5", None, 11]), [[0.5], [0.5], [np.nan], [np.nan]])
     assert panel.accept("vendor", []).shape == (0, 1)
 
 
 def test_a_misspelt_field_raises_an_alert(bench):
     assert "never answered" in answers(bench, [None] * 1000)[1].alert
-    assert "str where a number" in answers(bench, ["0.5"] * 20)[1].alert
+    assert "text that is not a number" in answers(bench, ["high"] * 20)[1].alert
 
 
 @pytest.mark.parametrize(
@@ -170,8 +178,8 @@ def test_a_misspelt_field_raises_an_alert(bench):
     ],
 )
 def test_wrong_settings_say_what_to_write(keys, message):
-    with pytest.raises(ValidationError, match=message) as raised:
-        ExpertSettings(**keys)
+    with pytest.raises(ValueError, match=message) as raised:
+        expert_settings(keys)
     assert "hunter2" not in str(raised.value)
 
 

@@ -57,7 +57,7 @@ def near(expected):
 
 def test_a_classifier_answers_all_but_the_events_that_it_cannot(bench):
     model = LogisticRegression().fit(X, Y)
-    shown = from_skops(bench, model, events=[*EVENTS[:150], {"a": 1}, {"a": "1", "b": 1}, {}, *EVENTS[150:]])
+    shown = from_skops(bench, model, events=[*EVENTS[:150], {"a": 1}, {"a": "one", "b": 1}, {}, *EVENTS[150:]])
     assert shown[150:153] == [None] * 3
     assert shown[:150] + shown[153:] == near(model.predict_proba(X)[:, 1])
 

@@ -4,9 +4,10 @@ import sys
 import threading
 import time
 
+import numpy as np
 import pytest
 
-from reweigh.experts.adapters.caller import Pace
+from reweigh.experts.adapters.calling.caller import Pace
 from reweigh.experts.errors import UsageError
 from reweigh.experts.task import Task
 
@@ -89,6 +90,53 @@ def test_a_model_that_always_raises_is_rested_and_comes_back(bench, caplog):
     assert panel.health()["a"].alert is None
 
 
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("error_text", [False, True])
+def test_what_a_model_says_about_an_event_is_shown_only_on_request(bench, caplog, capsys, error_text):
+    bench.write("""
+        import warnings
+        def batch(events):
+            warnings.warn(f"odd card {events[0]['card']}")
+            raise ValueError(f"bad card {events[0]['card']}")
+        class Model:
+            def predict(self, x): return {}[x["card"]]
+        rows = Model()
+        def echo(events): return [f"card {event['card']}" for event in events]
+        def classes(events): return [{event['card']: 1} for event in events]
+    """)
+    names = ["batch", "rows", "echo", "classes"]
+    panel = bench.panel(**{name: {"python": f"models.py:{name}", "error_text": error_text} for name in names})
+    bench.ask(panel, [{"card": "4111111111111111"}] * 30)
+    alerts = {name: health.alert for name, health in panel.health().items()}
+    assert "ValueError (models.py, line 5)" in alerts["batch"]
+    assert "UserWarning (models.py, line 4)" in caplog.text
+    quoting = [name for name, alert in alerts.items() if "4111" in alert]
+    assert quoting == (["batch", "rows"] if error_text else [])
+    assert ("odd card" in caplog.text, "4111" in caplog.text + capsys.readouterr().err) == (error_text, error_text)
+
+
+def test_past_a_deadline_a_model_sleeps_and_waiting_requests_share_its_next_call(bench):
+    bench.write("""
+        import threading
+        go, calls = threading.Event(), []
+        def score(events):
+            calls.append([event["n"] for event in events])
+            go.wait()
+            return [event["p"] for event in events]
+    """)
+    panel = bench.panel(a={**SCORE, "timeout": "600s"}, b={"field": "p"})
+
+    async def requests():
+        late = [await panel.ask([event], deadline=0.01) for event in events(10)[:2]]
+        waiting = asyncio.gather(*(panel.ask([event], deadline=60) for event in events(10)[2:5]))
+        bench.peek("go").set()
+        return np.concatenate([*late, *await waiting])[:, :, 0]
+
+    np.testing.assert_equal(bench.run(requests()).T, [[np.nan, np.nan, 0.2, 0.3, 0.4], [0, 0.1, 0.2, 0.3, 0.4]])
+    assert bench.peek("calls") == [[0], [2, 3, 4]]
+    assert panel.health()["a"].failures["timeout"] == 2
+
+
 def test_an_expert_cannot_change_the_events_of_another(bench):
     bench.write("""
         def vandal(events):
@@ -162,11 +210,12 @@ def test_a_hung_expert_sleeps_on_one_thread_until_it_returns(bench):
 def test_a_hung_expert_does_not_keep_the_process_alive(bench):
     bench.write("""
         import asyncio, pathlib, threading
-        from reweigh.experts.adapters.panel import ExpertSettings, Panel, Task
+        from reweigh.experts.adapters.panel import Panel, Task
+        from reweigh.experts.adapters.kinds.python import PythonSettings
         def score(events):
             threading.Event().wait()
         if __name__ == "__main__":
-            settings = ExpertSettings(python="models.py:score", timeout="100ms")
+            settings = PythonSettings(python="models.py:score", timeout="100ms")
             print(asyncio.run(Panel(Task("binary"), {"a": settings}, pathlib.Path()).ask([{}])))
     """)
     done = subprocess.run([sys.executable, "models.py"], cwd=bench.folder, capture_output=True, text=True, timeout=60)

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from reweigh.experts.adapters.caller import CallFailed
-from reweigh.experts.adapters.extras import require
-from reweigh.experts.adapters.features import Features, numbers
 from reweigh.experts.adapters.fields import Event
 from reweigh.experts.adapters.health import HealthTracker
-from reweigh.experts.adapters.settings import ExpertSettings
-from reweigh.experts.adapters.tensors import answers_in, require_column_order
-from reweigh.experts.adapters.thread import Score
+from reweigh.experts.adapters.kinds.onnx import OnnxSettings
+from reweigh.experts.adapters.model import CallFailed, LoadContext, Score
+from reweigh.experts.adapters.runtimes.extras import require
+from reweigh.experts.adapters.runtimes.features import Features, numbers
+from reweigh.experts.adapters.runtimes.tensors import answers_in, require_column_order
 from reweigh.experts.errors import UsageError
 from reweigh.experts.task import Task
 from reweigh.experts.usercode import describe
@@ -28,9 +27,10 @@ DTYPES = {
 }
 
 
-def load(task: Task, settings: ExpertSettings, folder: Path, tracker: HealthTracker) -> Score:
-    session = _open(folder / str(settings.onnx))
-    read = _reader(session.get_inputs(), settings, tracker)
+def load(settings: OnnxSettings, context: LoadContext) -> Score:
+    task = context.task
+    session = _open(context.model_file(settings.onnx))
+    read = _reader(session.get_inputs(), settings, context.tracker)
     outputs = {output.name: output for output in session.get_outputs()}
     name = settings.output or list(outputs)[-1]
     if name not in outputs:
@@ -60,8 +60,6 @@ def load(task: Task, settings: ExpertSettings, folder: Path, tracker: HealthTrac
 
 
 def _open(path: Path) -> Any:
-    if not path.is_file():
-        raise UsageError(f"there is no file {path}; paths are relative to the config")
     runtime = require("onnxruntime", "onnx")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1  # its pools spin, and workers scale by process
@@ -69,11 +67,11 @@ def _open(path: Path) -> Any:
     try:
         return runtime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     except Exception as error:
-        raise UsageError(f"cannot load {path}: {describe(error)}") from error
+        raise UsageError(f"cannot load {path}: {describe(error, text=True)}") from error
 
 
 def _reader(
-    inputs: list[Any], settings: ExpertSettings, tracker: HealthTracker
+    inputs: list[Any], settings: OnnxSettings, tracker: HealthTracker
 ) -> Callable[[list[Event]], dict[str, Any]]:
     """A model takes all its features as one matrix, or each as an input of its own."""
     for tensor in inputs:
@@ -114,7 +112,7 @@ def _column(name: str, values: list[Any], dtype: str) -> Any:
     return cast
 
 
-def _named_answers(rows: list[dict[Any, float]], task: Task, settings: ExpertSettings) -> list[Any]:
+def _named_answers(rows: list[dict[Any, float]], task: Task, settings: OnnxSettings) -> list[Any]:
     names = [str(name) for name in rows[0]]
     table = [list(row.values()) for row in rows]
     if task.kind == "binary" and (positive := settings.positive or "1") in names:

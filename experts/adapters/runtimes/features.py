@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from reweigh.experts.adapters.caller import CallFailed
+from reweigh.experts.adapters.answers import number_in
 from reweigh.experts.adapters.fields import Event, column_getter
 from reweigh.experts.adapters.health import HealthTracker
+from reweigh.experts.adapters.model import CallFailed
 from reweigh.experts.learning.steps import Floats
 
 NUMERIC = {float, int, bool, Decimal, NoneType, np.float64, np.float32, np.int64, np.int32}
@@ -55,9 +56,14 @@ class Features:
 
 
 def numbers(name: str, column: list[Any]) -> Floats:
-    if not NUMERIC.issuperset(map(type, column)):
-        raise CallFailed("error", f"the field {name!r} was not a number")
+    """A column as numbers, which may be written as text."""
     try:
+        if not NUMERIC.issuperset(map(type, column)):
+            column = [
+                value if type(value) in NUMERIC else None if value == "" else number_in(value) for value in column
+            ]
         return np.fromiter(column, np.float64, len(column))
+    except ValueError:
+        raise CallFailed("error", f"the field {name!r} was not a number") from None
     except OverflowError:
         raise CallFailed("error", f"the field {name!r} was too large") from None

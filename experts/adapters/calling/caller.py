@@ -10,30 +10,33 @@
 
 import asyncio
 import time
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from reweigh.experts.adapters.fields import Event
-from reweigh.experts.adapters.health import Failure, HealthTracker, Reason
-from reweigh.experts.adapters.settings import ExpertSettings
+from reweigh.experts.adapters.health import Failure, HealthTracker
+from reweigh.experts.adapters.model import CallFailed, Model
+from reweigh.experts.adapters.settings import ModelSettings
 
 FIRST_REST = 0.25
 LONGEST_REST = 10.0
 TRIAL_WAIT = 0.1
 HOPELESS_EVENTS = 20
+"""A model that fails on this many events in a row is rested."""
 TICKS = 8
+TOO_LATE = Failure("timeout", "it had not answered by the request's deadline")
 
 
-class CallFailed(Exception):
-    def __init__(self, reason: Reason, detail: str) -> None:
-        super().__init__(detail)
-        self.failure = Failure(reason, detail)
+@dataclass
+class _Question:
+    """The events of one `ask`, and the values found for them so far."""
 
+    events: list[Event]
+    finished: asyncio.Future[None]
+    values: list[Any] = field(default_factory=list)
 
-class Model(Protocol):
-    async def call(self, events: list[Event]) -> list[Any]:
-        """Return one value for each event, or raise `CallFailed`. A model that never raises may stop early."""
-
-    async def close(self) -> None: ...
+    def unanswered(self, most: int) -> list[Event]:
+        return self.events[len(self.values) : len(self.values) + most]
 
 
 class Pace:
@@ -60,12 +63,13 @@ class Pace:
 class Caller:
     """Asks one model, one call at a time, however many tasks are asking."""
 
-    def __init__(self, model: Model, settings: ExpertSettings, tracker: HealthTracker) -> None:
+    def __init__(self, model: Model, settings: ModelSettings, tracker: HealthTracker) -> None:
         self._model = model
         self._timeout = settings.timeout
         self._tracker = tracker
         self._pace = Pace(settings.timeout, settings.batch)
-        self._turn = asyncio.Lock()
+        self._questions: list[_Question] = []
+        self._worker: asyncio.Task[None] | None = None
         self._outage: Failure | None = None
         self._rest = FIRST_REST
         self._rest_ends = 0.0
@@ -73,26 +77,53 @@ class Caller:
         self._failed_events = 0
         self._wasted = 0.0
 
-    async def ask(self, events: list[Event]) -> list[Any]:
-        """Return one value for each event: what the model said, or a `Failure`."""
-        values: list[Any] = []
-        while len(values) < len(events):
-            async with self._turn:
-                if not self._outage:
-                    values += await self._isolate(events[len(values) : len(values) + self._pace.size])
-                elif not values:
-                    values += await self._try_again(events[0])
-                if self._outage:
-                    values += [self._outage] * (len(events) - len(values))
-        return values
+    async def ask(self, events: list[Event], deadline: float | None = None) -> list[Any]:
+        """Return one value for each event: the model's raw answer, or a `Failure`.
+
+        After `deadline` seconds no more calls are made for these events. One that is under way runs to its end.
+        """
+        if not events:
+            return []
+        question = _Question(events, asyncio.get_running_loop().create_future())
+        self._questions.append(question)
+        if not self._worker or self._worker.done():
+            self._worker = asyncio.create_task(self._answer_questions())
+        try:
+            await asyncio.wait([question.finished], timeout=deadline)
+        finally:
+            question.finished.cancel()
+        return question.values + [TOO_LATE] * (len(events) - len(question.values))
 
     async def close(self) -> None:
-        if self._trial and not self._trial.done():
-            self._trial.cancel()
-            await asyncio.wait([self._trial])
+        for task in (self._worker, self._trial):
+            if task and not task.done():
+                task.cancel()
+                await asyncio.wait([task])
+        for question in self._questions:
+            question.finished.cancel()
         await self._model.close()
 
+    async def _answer_questions(self) -> None:
+        """Fill each call with the events that have waited longest, whoever asked about them."""
+        while questions := [question for question in self._questions if not question.finished.done()]:
+            self._questions = questions.copy()
+            events: list[Event] = []
+            for question in questions:
+                events += question.unanswered(self._pace.size - len(events))
+            values = await (self._try_again(events[0]) if self._outage else self._isolate(events))
+            used = 0
+            for question in questions:
+                missing = len(question.events) - len(question.values)
+                question.values += values[used : used + missing]
+                used += missing
+                if self._outage:
+                    question.values += [self._outage] * (len(question.events) - len(question.values))
+                if len(question.values) == len(question.events) and not question.finished.done():
+                    question.finished.set_result(None)
+        self._questions = []
+
     async def _isolate(self, events: list[Event]) -> list[Any]:
+        """Call the model, and if that fails, call it on each half, so that only the events at fault lose answers."""
         if self._outage:
             return [self._outage] * len(events)
         started = time.monotonic()
@@ -115,11 +146,11 @@ class Caller:
     async def _try_again(self, event: Event) -> list[Any]:
         if time.monotonic() < self._rest_ends or (self._trial and not self._trial.done()):
             return []
-        self._trial = asyncio.create_task(self._stand_trial(event))
+        self._trial = asyncio.create_task(self._run_trial(event))
         await asyncio.wait([self._trial], timeout=TRIAL_WAIT)
         return self._trial.result() if self._trial.done() else []
 
-    async def _stand_trial(self, event: Event) -> list[Any]:
+    async def _run_trial(self, event: Event) -> list[Any]:
         try:
             values = await self._call([event])
         except CallFailed as error:
@@ -134,12 +165,12 @@ class Caller:
         now = time.monotonic()
         if now - self._rest_ends > LONGEST_REST and not self._outage:
             self._rest = FIRST_REST
-        elif not self._outage:  # a relapse: it passes trials and fails real calls
+        elif not self._outage:  # it passed its trial and failed again soon after
             self._rest = min(2 * self._rest, LONGEST_REST)
-        self._outage = Failure("unavailable", failure.detail)
+        self._outage = replace(failure, reason="unavailable")
         self._rest_ends = now + self._rest
         self._pace.size = 1
-        self._tracker.alert("calls", f"sleeps: {failure.detail}")
+        self._tracker.alert("calls", f"sleeps: {self._tracker.explain(failure)}")
 
     async def _call(self, events: list[Event]) -> list[Any]:
         started = time.monotonic()
@@ -156,9 +187,13 @@ class Caller:
             call.cancel()
             seconds = time.monotonic() - started
             self._tracker.called(seconds)
+        if call.cancelled():
+            raise CallFailed("error", "its call was cancelled")
         if (error := call.exception()) and not isinstance(error, CallFailed):
             raise CallFailed("error", f"calling it raised {type(error).__name__}")
         values = call.result()
+        if not 0 < len(values) <= len(events):
+            raise CallFailed("invalid", "it did not return one answer for each event")
         self._pace.took(len(values), seconds)
         self._failed_events, self._wasted = 0, 0.0
         return values

@@ -5,13 +5,10 @@ from typing import Any
 import numpy as np
 
 from reweigh.experts.adapters.answers import column_order
-from reweigh.experts.adapters.caller import CallFailed
+from reweigh.experts.adapters.model import CallFailed
 from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.errors import UsageError
 from reweigh.experts.task import Task
-
-ROUNDING = 1e-5
-"""How far single-precision arithmetic may leave a probability outside 0 to 1."""
 
 
 def require_column_order(task: Task, settings: ExpertSettings) -> None:
@@ -31,6 +28,4 @@ def answers_in(tensor: Any, events: int, task: Task, settings: ExpertSettings) -
         rows = rows[:, 1:]
     if rows.shape[1] != task.width:
         raise CallFailed("invalid", f"its output had {rows.shape[1]} columns where {task.width} belong")
-    if task.kind != "regression" and sorted(settings.range or (0, 1)) == [0, 1] and not settings.quantile:
-        rows = np.where((rows >= -ROUNDING) & (rows <= 1 + ROUNDING), rows.clip(0, 1), rows)
     return (rows if task.width > 1 else rows[:, 0]).tolist()

@@ -8,35 +8,34 @@ from typing import Any
 import numpy as np
 import orjson
 
-from reweigh.experts.adapters.extras import require
-from reweigh.experts.adapters.features import NUMERIC, Features, numbers
 from reweigh.experts.adapters.fields import Event
 from reweigh.experts.adapters.health import HealthTracker
-from reweigh.experts.adapters.settings import ExpertSettings
-from reweigh.experts.adapters.thread import Score
+from reweigh.experts.adapters.kinds.scikit import SklearnSettings
+from reweigh.experts.adapters.model import LoadContext, Score
+from reweigh.experts.adapters.runtimes.extras import require
+from reweigh.experts.adapters.runtimes.features import NUMERIC, Features, numbers
+from reweigh.experts.adapters.settings import ClassifierSettings
 from reweigh.experts.errors import UsageError
 from reweigh.experts.task import Task
 from reweigh.experts.usercode import describe, make_importable
 
 
-def load(task: Task, settings: ExpertSettings, folder: Path, tracker: HealthTracker) -> Score:
-    path = folder / str(settings.sklearn)
-    if not path.is_file():
-        raise UsageError(f"there is no file {path}; paths are relative to the config")
+def load(settings: SklearnSettings, context: LoadContext) -> Score:
+    path = context.model_file(settings.sklearn)
     require("sklearn", "sklearn")
-    make_importable(folder)  # a pipeline may hold the user's own classes
+    make_importable(context.folder)  # a pipeline may hold the user's own classes
     try:
         model = _read(path, settings)
     except UsageError:
         raise
     except Exception as error:
-        raise UsageError(f"cannot load {path}: {describe(error)}") from error
+        raise UsageError(f"cannot load {path}: {describe(error, text=True)}") from error
     if not hasattr(model, "__sklearn_tags__"):
         raise UsageError(f"{path} holds a {type(model).__name__}, not a scikit-learn model")
-    return adapt(model, task, settings, tracker)
+    return adapt(model, context.task, settings, context.tracker)
 
 
-def adapt(model: Any, task: Task, settings: ExpertSettings, tracker: HealthTracker) -> Score:
+def adapt(model: Any, task: Task, settings: ClassifierSettings, tracker: HealthTracker) -> Score:
     try:
         require("sklearn.utils.validation", "sklearn").check_is_fitted(model)
     except AttributeError:
@@ -46,7 +45,7 @@ def adapt(model: Any, task: Task, settings: ExpertSettings, tracker: HealthTrack
     return lambda events: answer(read(events))
 
 
-def _read(path: Path, settings: ExpertSettings) -> Any:
+def _read(path: Path, settings: SklearnSettings) -> Any:
     if zipfile.is_zipfile(path):
         skops = require("skops.io", "sklearn")
         needed = skops.get_untrusted_types(file=path)
@@ -62,7 +61,7 @@ def _read(path: Path, settings: ExpertSettings) -> Any:
     return require("joblib", "sklearn").load(path)
 
 
-def _reader(model: Any, settings: ExpertSettings, tracker: HealthTracker) -> Callable[[list[Event]], Any]:
+def _reader(model: Any, settings: ClassifierSettings, tracker: HealthTracker) -> Callable[[list[Event]], Any]:
     fitted_on = [str(name) for name in getattr(model, "feature_names_in_", ())]
     names = list(settings.features or fitted_on)
     if not names:
@@ -91,7 +90,7 @@ def _reader(model: Any, settings: ExpertSettings, tracker: HealthTracker) -> Cal
     return read_frame
 
 
-def _answerer(model: Any, task: Task, settings: ExpertSettings) -> Callable[[Any], list[Any]]:
+def _answerer(model: Any, task: Task, settings: ClassifierSettings) -> Callable[[Any], list[Any]]:
     kind = model.__sklearn_tags__().estimator_type
     if task.kind == "multiclass":
         if not hasattr(model, "predict_proba"):
@@ -121,7 +120,7 @@ def _own_classes(model: Any) -> list[str]:
     return [str(int(name) if isinstance(name, bool | float) and name == int(name) else name) for name in own]
 
 
-def _positive_column(model: Any, settings: ExpertSettings) -> int:
+def _positive_column(model: Any, settings: ClassifierSettings) -> int:
     own = _own_classes(model)
     if len(own) != 2:
         raise UsageError(f"the model has {len(own)} classes, but the task is binary")
@@ -130,7 +129,7 @@ def _positive_column(model: Any, settings: ExpertSettings) -> int:
     return own.index(settings.positive or "1")
 
 
-def _class_names(model: Any, task: Task, settings: ExpertSettings) -> list[str]:
+def _class_names(model: Any, task: Task, settings: ClassifierSettings) -> list[str]:
     own = _own_classes(model)
     if set(own) <= set(task.classes):
         return own

@@ -4,36 +4,33 @@ import inspect
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from reweigh.experts.adapters import scikit
-from reweigh.experts.adapters.caller import CallFailed
-from reweigh.experts.adapters.features import Features
 from reweigh.experts.adapters.fields import Event
-from reweigh.experts.adapters.health import Failure, HealthTracker
-from reweigh.experts.adapters.settings import ExpertSettings
-from reweigh.experts.adapters.thread import Score
+from reweigh.experts.adapters.health import Failure
+from reweigh.experts.adapters.kinds.python import PythonSettings
+from reweigh.experts.adapters.model import CallFailed, LoadContext, Score
+from reweigh.experts.adapters.runtimes import scikit
+from reweigh.experts.adapters.runtimes.features import Features
 from reweigh.experts.errors import UsageError
-from reweigh.experts.task import Task
-from reweigh.experts.usercode import describe, load_reference
+from reweigh.experts.usercode import load_reference
 
 _NESTED = {dict, list}
 
 
-def load(task: Task, settings: ExpertSettings, folder: Path, tracker: HealthTracker) -> Score:
-    model = load_reference(str(settings.python), folder)
+def load(settings: PythonSettings, context: LoadContext) -> Score:
+    model = load_reference(settings.python, context.folder)
     if inspect.isclass(model):
         raise UsageError(f"{settings.python} is a class; name an instance of it")
     if hasattr(model, "__sklearn_tags__") and hasattr(model, "fit"):
-        return scikit.adapt(model, task, settings, tracker)
+        return scikit.adapt(model, context.task, settings, context.tracker)
     function = getattr(model, "predict", model)
     if not callable(function):
         raise UsageError(f"{settings.python} is neither a function nor an object with predict(x)")
     if inspect.iscoroutinefunction(function):
         raise UsageError(f"{settings.python} is async; write a plain function, as it gets a thread of its own")
     if function is not model:
-        features = Features(settings.features, tracker) if settings.features else None
+        features = Features(settings.features, context.tracker) if settings.features else None
         return partial(_score_each, function, features, settings.timeout / 4)
     if settings.features:
         raise UsageError("features is not for a function, which is handed whole events; remove it")
@@ -62,7 +59,7 @@ def _score_each(predict: Any, features: Features | None, seconds: float, events:
         except CallFailed as error:
             values.append(error.failure)
         except BaseException as error:
-            values.append(Failure("error", describe(error)))
+            values.append(Failure.of(error))
         if time.monotonic() > end:
             break
     return values

@@ -2,21 +2,25 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+import warnings
 from concurrent.futures import Future
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from reweigh.experts.adapters.caller import CallFailed
 from reweigh.experts.adapters.fields import Event
-from reweigh.experts.usercode import describe
+from reweigh.experts.adapters.health import HealthTracker
+from reweigh.experts.adapters.model import CallFailed, Score
+from reweigh.experts.usercode import describe, text_of_error
 
-Score = Callable[[list[Event]], list[Any]]
-"""A `Model.call` that blocks. It leaves the events as they are."""
+_running: ContextVar[HealthTracker | None] = ContextVar("running", default=None)
+"""On a model's thread, the tracker of the expert that is being called."""
 
 
 class ModelThread:
-    """One thread for life, so a model need not be thread-safe and one that hangs cannot pile threads up.
+    """A model is always called from one thread, so it need not be thread-safe, and if it hangs, threads do not pile up.
 
     It is a daemon, unlike an executor's threads, for which the process would wait at exit.
     """
@@ -51,18 +55,33 @@ class ModelThread:
                 except CallFailed as error:
                     result.set_exception(error)
                 except BaseException as error:  # even sys.exit() in a model must not end its thread
-                    result.set_exception(CallFailed("error", describe(error)))
+                    result.set_exception(CallFailed("error", describe(error), text_of_error(error)))
 
 
 class LocalModel:
     """A scoring function and the thread that it runs on."""
 
-    def __init__(self, score: Score, thread: ModelThread) -> None:
+    def __init__(self, score: Score, thread: ModelThread, tracker: HealthTracker) -> None:
         self._score = score
         self._thread = thread
+        self._tracker = tracker
+        if getattr(warnings.showwarning, "func", None) is not _show_warning:
+            warnings.showwarning = partial(_show_warning, warnings.showwarning)
 
     async def call(self, events: list[Event]) -> list[Any]:
-        return await self._thread.run(self._score, events)
+        return await self._thread.run(self._run, events)
 
     async def close(self) -> None:
         self._thread.stop()
+
+    def _run(self, events: list[Event]) -> list[Any]:
+        _running.set(self._tracker)
+        return self._score(events)
+
+
+def _show_warning(show: Any, message: Any, category: type[Warning], filename: str, line: int, *rest: Any) -> None:
+    """A model's warnings may quote an event, as its errors may, so they too go through its tracker."""
+    if tracker := _running.get():
+        tracker.warned(f"{category.__name__} ({Path(filename).name}, line {line})", str(message))
+    else:
+        show(message, category, filename, line, *rest)

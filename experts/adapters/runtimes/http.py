@@ -7,14 +7,12 @@ import aiohttp
 import numpy as np
 import orjson
 
-from reweigh.experts.adapters.caller import CallFailed
-from reweigh.experts.adapters.features import Features
 from reweigh.experts.adapters.fields import Event
-from reweigh.experts.adapters.health import HealthTracker
-from reweigh.experts.adapters.settings import ExpertSettings
-from reweigh.experts.adapters.tensors import answers_in, require_column_order
+from reweigh.experts.adapters.kinds.http import HttpSettings
+from reweigh.experts.adapters.model import CallFailed, LoadContext
+from reweigh.experts.adapters.runtimes.features import Features
+from reweigh.experts.adapters.runtimes.tensors import answers_in, require_column_order
 from reweigh.experts.errors import UsageError
-from reweigh.experts.task import Task
 
 MAX_REPLY_BYTES = 32_000_000
 EVENTS_AT_FAULT = (400, 413, 422, 500)
@@ -24,12 +22,12 @@ EVENTS_AT_FAULT = (400, 413, 422, 500)
 class RemoteModel:
     """Once it sends a secret, its errors quote nothing from the server, which could echo it."""
 
-    def __init__(self, task: Task, settings: ExpertSettings, tracker: HealthTracker) -> None:
-        require_column_order(task, settings)
-        self._task = task
+    def __init__(self, settings: HttpSettings, context: LoadContext) -> None:
+        require_column_order(context.task, settings)
+        self._task = context.task
         self._settings = settings
-        self._address = str(settings.http).rstrip("/").removesuffix("/infer") + "/infer"
-        self._features = Features(settings.features or (), tracker)
+        self._address = settings.http.rstrip("/").removesuffix("/infer") + "/infer"
+        self._features = Features(settings.features or (), context.tracker)
         self._secrets = {
             name: _secret(f"headers_env.{name}", variable) for name, variable in settings.headers_env.items()
         }
@@ -43,9 +41,9 @@ class RemoteModel:
         request = {"inputs": [{**tensor, "data": matrix.ravel()}], "outputs": [{"name": self._settings.output}]}
         status, body = await self._post(orjson.dumps(request, option=orjson.OPT_SERIALIZE_NUMPY))
         if status != 200:
-            said = "" if self._secrets else f": {' '.join(body[:200].decode(errors='replace').split())}"
-            reason = f"{self._address} replied with status {status}{said}"
-            raise CallFailed("error" if status in EVENTS_AT_FAULT else "unavailable", reason)
+            detail = f"{self._address} replied with status {status}"
+            quote = "" if self._secrets else body[:1000].decode(errors="replace")
+            raise CallFailed("error" if status in EVENTS_AT_FAULT else "unavailable", detail, quote)
         try:
             [output] = [item for item in orjson.loads(body)["outputs"] if item["name"] == self._settings.output]
             rows = np.array(output["data"]).reshape(output["shape"])

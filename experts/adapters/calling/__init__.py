@@ -1,0 +1,1 @@
+"""Calls models within time limits, off the event loop."""

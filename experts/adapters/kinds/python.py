@@ -1,0 +1,20 @@
+"""`python = "models.py:score"`"""
+
+from reweigh.experts.adapters.model import LoadContext, Score
+from reweigh.experts.adapters.settings import ClassifierSettings, Name
+
+
+class PythonSettings(ClassifierSettings):
+    """Your own Python code."""
+
+    python: Name
+    """`models.py:score`: a function from a list of events to their answers, or an object with `predict(x)`."""
+
+    def load(self, context: LoadContext) -> Score:
+        from reweigh.experts.adapters.runtimes import python
+
+        return python.load(self, context)
+
+    @property
+    def shared_object(self) -> str:
+        return self.python
