@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from reweigh.experts.errors import UsageError
 
@@ -22,6 +22,17 @@ def parse_duration(text: object) -> float:
 
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string", "format": "duration"})]
 """Written with a unit, held in seconds."""
+
+
+def _check_field_name(name: str) -> str:
+    """Other names may begin with @, as `@timestamp` does."""
+    if re.fullmatch(r"@(headers?\.?|headers\..*|key\.)", name):
+        raise ValueError('write "@key" for the record\'s key, or "@header.NAME" for one of its headers')
+    return name
+
+
+FieldName = Annotated[str, Field(max_length=1000), AfterValidator(_check_field_name)]
+"""A dotted path into a record's value, `@key` or `@header.NAME`."""
 
 
 class Section(BaseModel):
