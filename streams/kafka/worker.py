@@ -17,6 +17,7 @@ from reweigh.streams.kafka.agents.intake import Intake
 from reweigh.streams.kafka.agents.learner import Learning
 from reweigh.streams.kafka.agents.ledger import Ledgers
 from reweigh.streams.kafka.agents.stage import Shared, Stage, log
+from reweigh.streams.kafka.client.clock import ClusterClock
 from reweigh.streams.kafka.client.connection import TROUBLE
 from reweigh.streams.kafka.client.driver import App, Group
 from reweigh.streams.kafka.client.topics import ensure_topics
@@ -64,12 +65,15 @@ class Worker:
             learner.load(seed)  # a wrong file is refused before anything is written
         topics = await ensure_topics(config)
         check_size_limits(config, learner.weights(), topics.record_bytes)
+        clock = ClusterClock(config)
+        await clock.start()
         if seed and not await send_seed(config, topics, seed):
             log.info("This ensemble already has a history, so --start-from is not used")
         await asyncio.to_thread(learner.warm_up)  # the first start compiles, which no transaction could wait for
 
-        app = self._app = App(config)
-        shared = Shared(config, app, Group(app), vitals, WeightsFollower(config, vitals), Upkeep(config, topics))
+        app = self._app = App(config, clock.now)
+        following, upkeep = WeightsFollower(config, vitals), Upkeep(config, topics)
+        shared = Shared(config, app, Group(app), vitals, following, upkeep, clock)
         raw = {"key_type": bytes, "value_type": bytes, "key_serializer": "raw", "value_serializer": "raw"}
         changelog = app.topic(config.topic("weights"), acks=False, allow_empty=True, **raw)
         weights = app.Table("weights", key_type=bytes, value_type=bytes, partitions=1, changelog_topic=changelog)
@@ -83,6 +87,7 @@ class Worker:
         _tune_garbage_collector()
         self._spawn(shared.following.run())
         self._spawn(shared.upkeep.run())
+        self._spawn(clock.run())
         self._spawn(app.start())
         for stage in self._stages:
             self._spawn(stage.run())
@@ -108,7 +113,7 @@ class Worker:
             await asyncio.sleep(1.0 if vitals.ready else 0.05)
             if app.crashed:
                 raise RuntimeError("Faust stopped") from app.crash_reason
-            reachable = time.time() - shared.following.reader.answered_at < UNREACHABLE_AFTER_S
+            reachable = shared.following.reader.silent_for < UNREACHABLE_AFTER_S
             if vitals.ready and reachable != vitals.kafka_reachable:
                 log.warning("Kafka is reachable again" if reachable else "Kafka is not reachable; waiting for it")
             vitals.kafka_reachable = reachable

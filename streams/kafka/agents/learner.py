@@ -75,7 +75,8 @@ class Learning(Stage):
             self.expected[self._place] = span.end
             seen = self.shared.following.follower.serving
             # Say nothing while redoing what was already published, nor at first, before a seed has been read.
-            if span.end >= seen.status.offset if seen else not span.records:
+            caught_up = span.end >= seen.status.offset if seen else not span.records
+            if caught_up and not self.shared.app.is_throttled:
                 self._snapshot(self._fold, quiet=not span.records)
                 self._publish(self._fold)
 
@@ -96,7 +97,7 @@ class Learning(Stage):
         return LearnerState(self.config) if start == 0 else None
 
     def _publish(self, fold: LearnerState) -> None:
-        now, last = time.time(), self._published
+        now, last = self.shared.clock.now(), self._published
         saved_at = {kept.version: kept.time for kept in snapshots_in(self._table)}
         kept = sorted(saved_at)
         same = last and (last.offset, last.kept_versions) == (fold.offset, kept)
@@ -120,7 +121,7 @@ class Learning(Stage):
         if saved or time.monotonic() - self._snapshot_at < max(wait, self._snapshot_bytes / SNAPSHOT_BYTES_PER_S):
             return
         whole = fold.snapshot()
-        self._written = Kept(fold.offset, fold.learner.version, int(time.time()))
+        self._written = Kept(fold.offset, fold.learner.version, int(self.shared.clock.now()))
         self._write(self._written.name, whole)
         self._snapshot_at, self._snapshot_bytes = time.monotonic(), len(whole)
 

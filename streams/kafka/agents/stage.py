@@ -12,10 +12,12 @@ from aiokafka import TopicPartition
 
 from reweigh.experts.errors import StateError
 from reweigh.streams.config import Config
+from reweigh.streams.kafka.client.clock import ClusterClock
 from reweigh.streams.kafka.client.connection import TROUBLE, client_options, raise_if_forbidden
 from reweigh.streams.kafka.client.driver import App, Group
 from reweigh.streams.kafka.client.reader import Reader, Span
 from reweigh.streams.kafka.client.topics import start_over
+from reweigh.streams.kafka.client.writer import Writer
 from reweigh.streams.kafka.state.following import WeightsFollower
 from reweigh.streams.kafka.state.upkeep import Upkeep
 from reweigh.streams.monitor.vitals import Stage as StageName
@@ -37,11 +39,15 @@ class Shared:
     vitals: Vitals
     following: WeightsFollower
     upkeep: Upkeep
+    clock: ClusterClock
 
     def client_options(self) -> dict[str, Any]:
         """For a client made while the worker runs. One that began at a frozen broker would wait out a whole timeout."""
         options = client_options(self.config)
         return options | {"bootstrap_servers": self.following.reader.brokers() or options["bootstrap_servers"]}
+
+    def writer(self, batch_bytes: int, transactional_id: str | None = None) -> Writer:
+        return Writer(self.client_options(), batch_bytes, transactional_id, self.clock.now)
 
     async def stop_for_loss(self, topic: str) -> NoReturn:
         """An internal topic lacks records that are needed. That is only news if this worker is still their reader."""
@@ -76,6 +82,7 @@ class Stage(ABC):
         self.shared = shared
         self.topics = topics
         self.reader = reader
+        reader.now = shared.clock.now
         self.assigned: set[TopicPartition] = set()
         self.expected: dict[TopicPartition, int] = {}
         """The next offset to handle in each open partition."""
@@ -147,7 +154,7 @@ class Stage(ABC):
 
     def complain(self, error: BaseException) -> None:
         raise_if_forbidden(error)
-        log.warning("The %s will try again after: %s", self.name, f"{error!r}"[:300])
+        log.warning("The %s will try again after: %s", self.name, (str(error) or repr(error))[:300])
 
     async def _hand_over(self, poll: Poll) -> None:
         await self.shared.app.deliver(poll.spans[0].partition, poll)

@@ -15,8 +15,8 @@ from typing import Any
 
 import faust
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaError, for_code
-from aiokafka.protocol.commit import OffsetFetchRequest
+from aiokafka.errors import KafkaError, RebalanceInProgressError, for_code
+from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 from aiokafka.protocol.group import HeartbeatRequest
 from aiokafka.structs import OffsetAndMetadata
 from faust.assignor.client_assignment import ClientAssignment
@@ -28,6 +28,7 @@ from faust.types import TP, Message
 from reweigh.streams.config import Config
 from reweigh.streams.kafka.client.assignor import share_out
 from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS, TROUBLE, client_options, raise_if_forbidden
+from reweigh.streams.kafka.client.protocol import Throttle, broker_error, by_topic
 from reweigh.streams.kafka.client.reader import METADATA_AGE_MS
 
 SESSION_TIMEOUT_MS = 8000
@@ -91,13 +92,25 @@ class Consumer(stock.Consumer):
 
 
 class Producer(stock.Producer):
+    throttle: Throttle | None = None
+
+    def _new_producer(self, transactional_id: str | None = None) -> Any:
+        producer = super()._new_producer(transactional_id)
+        self.throttle = Throttle(producer.client)
+        return producer
+
     def _settings_auth(self) -> dict[str, Any]:
         return client_options(self.app.config)
 
-    async def send(self, *arguments: Any, **options: Any) -> Any:
+    async def flush(self) -> None:
+        """Faust would hold up a rebalance until the weights are written, which a quota or an outage can put off."""
+
+    async def send(
+        self, topic: str, key: Any, value: Any, partition: Any, timestamp: Any, headers: Any, **options: Any
+    ) -> Any:
         """Faust would crash on an outage. The learner writes its table again anyway, until it sees the write."""
         try:
-            ack = await super().send(*arguments, **options)
+            ack = await super().send(topic, key, value, partition, self.app.now(), headers, **options)
         except faust.exceptions.ProducerSendError as error:
             ack = asyncio.get_running_loop().create_future()
             ack.set_exception(error)
@@ -123,8 +136,8 @@ class Tables(TableManager):
 
 
 class App(faust.App):
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, now: Callable[[], float]) -> None:
+        self.config, self.now = config, now
         super().__init__(
             config.name,
             broker=[f"kafka://{broker}" for broker in client_options(config)["bootstrap_servers"]],
@@ -151,6 +164,11 @@ class App(faust.App):
     def _create_directories(self) -> None:
         """The table is in memory, and Faust would leave an empty folder wherever the worker started."""
 
+    @property
+    def is_throttled(self) -> bool:
+        """Whether a write to the table would only queue behind a quota."""
+        return bool(self.producer.throttle and self.producer.throttle.remaining)
+
     def batches(self, *topics: str) -> Any:
         """Declare the topics of an agent whose events are polls."""
         return self.topic(*topics, schema=PassThrough(), acks=False)
@@ -169,6 +187,7 @@ class Group:
 
     def __init__(self, app: App) -> None:
         self._thread = app.consumer._thread
+        self._in_doubt: tuple[str, int] | None = None
 
     async def confirmed(self) -> bool:
         """Whether the coordinator agrees, now, that the last assignment still stands."""
@@ -181,7 +200,7 @@ class Group:
         return await self._ask(lambda consumer: fetch_committed(consumer._coordinator, places))
 
     async def commit(self, offsets: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
-        await self._ask(lambda consumer: consumer.commit(offsets))
+        await self._ask(lambda consumer: self._commit(consumer._coordinator, offsets))
 
     async def check(self) -> None:
         """aiokafka stops coordinating after an unexpected error until someone collects it."""
@@ -194,6 +213,26 @@ class Group:
         """Hand the partitions on at once, instead of when the session times out."""
         with suppress(*TROUBLE):
             await self._ask(lambda consumer: consumer._coordinator.close())
+
+    async def _commit(self, group: Any, offsets: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
+        """A commit that got no answer may yet arrive, and would undo a later one. So the next waits for a new
+        generation of the group, in which the coordinator refuses the old one."""
+        await group.ensure_coordinator_known()
+        member = (group.member_id, group.generation)
+        if member == self._in_doubt or group.generation < 0:
+            raise RebalanceInProgressError("offsets are committed once this worker has joined the group again")
+        topics, retention = by_topic(offsets.items()), OffsetCommitRequest.DEFAULT_RETENTION_TIME
+        request = OffsetCommitRequest(group.group_id, group.generation, group.member_id, retention, topics)
+        try:
+            response = await group._send_req(request)
+        except BaseException:
+            self._in_doubt = member
+            group.request_rejoin()
+            raise
+        for topic, answers in response.topics:
+            for number, code in answers:
+                if code:
+                    raise broker_error(code, TopicPartition(topic, number))
 
     async def _ask(self, request: Callable[[Any], Awaitable[Any]]) -> Any:
         async def ask() -> Any:

@@ -8,7 +8,7 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -28,6 +28,7 @@ from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.memory_records import MemoryRecords
 
 from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS, TROUBLE, raise_if_forbidden
+from reweigh.streams.kafka.client.protocol import Throttle, by_topic
 
 READ_UNCOMMITTED, READ_COMMITTED = 0, 1
 EARLIEST, LATEST = -2, -1
@@ -48,6 +49,7 @@ class Span:
     highwater: int
     """The log's end, open transactions included; -1 if `start` is no longer, or not yet, in the log."""
     asked_at: float
+    """By the reader's clock, `Reader.now`."""
     backlog: bool = False
     """Many more committed records could be read at once."""
 
@@ -72,10 +74,13 @@ class Reader:
         """These partitions are read only as far as a timestamp, in whole batches."""
         self._held: dict[TopicPartition, int] = {}
         """The timestamp of the batch at which each of them stopped."""
+        self.now: Callable[[], float] = time.time
+        """The clock of `Span.asked_at` and `failed_at`."""
         self.failed_at = 0.0
-        self.answered_at = 0.0
+        self._answered_at = -math.inf
         self._partition_bytes, self._fetch_bytes = partition_bytes, fetch_bytes
         self._client = AIOKafkaClient(metadata_max_age_ms=METADATA_AGE_MS, **options)
+        self._throttle = Throttle(self._client)
         self._fetches: dict[int, asyncio.Task[list[Span]]] = {}
         self._turn = 0
 
@@ -91,6 +96,11 @@ class Reader:
         """The addresses of the brokers that the cluster counts as alive."""
         nodes = self._client.cluster.brokers()
         return [f"[{node.host}]:{node.port}" if ":" in node.host else f"{node.host}:{node.port}" for node in nodes]
+
+    @property
+    def silent_for(self) -> float:
+        """Seconds since a broker last answered a fetch. A wait that a quota called for does not count."""
+        return time.monotonic() - max(self._answered_at, self._throttle.ends_at)
 
     def partitions(self, topic: str) -> int:
         return len(self._client.cluster.partitions_for_topic(topic) or ())
@@ -127,7 +137,7 @@ class Reader:
                     raise OffsetOutOfRangeError({partition: span.start})
                 yield span
                 progress = time.monotonic()
-            if time.monotonic() - progress > REQUEST_TIMEOUT_MS / 1000:
+            if time.monotonic() - max(progress, self._throttle.ends_at) > REQUEST_TIMEOUT_MS / 1000:
                 raise StaleMetadata(f"no broker serves {partition.topic}")
 
     async def bounds(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, tuple[int, int]]:
@@ -139,10 +149,26 @@ class Reader:
                 return {partition: (starts[partition], ends[partition]) for partition in partitions}
             except TROUBLE as error:
                 raise_if_forbidden(error)
-                if time.monotonic() > deadline:
+                if time.monotonic() > max(deadline, self._throttle.ends_at):
                     raise
                 await asyncio.sleep(RETRY_S / 2)
                 await self._client.force_metadata_update()
+
+    async def marker_time(self, place: TopicPartition, start: int, producer_id: int) -> float:
+        """Wait for a producer's next transaction marker from `start` on, and return its timestamp in seconds."""
+        began = time.monotonic()
+        while time.monotonic() - max(began, self._throttle.ends_at) < REQUEST_TIMEOUT_MS / 1000:
+            (node,) = self._by_leader([place])
+            wanted = by_topic([(place, (start, self._partition_bytes))])
+            response = await self._client.send(node, FetchRequest(500, 1, self._fetch_bytes, READ_UNCOMMITTED, wanted))
+            for _, code, *_, data in chain.from_iterable(answers for _, answers in response.topics):
+                if code:
+                    raise for_code(code)(place.topic)
+                for batch, _ in _batches(data, []):
+                    if batch.is_control_batch and batch.producer_id == producer_id:
+                        return batch.max_timestamp / 1000
+                    start = batch.next_offset
+        raise TimeoutError(f"a transaction's marker did not reach {place.topic}")
 
     def _by_leader(self, partitions: Iterable[TopicPartition]) -> dict[Any, list[TopicPartition]]:
         leaders = defaultdict(list)
@@ -162,7 +188,7 @@ class Reader:
         for node, led in self._by_leader(partitions).items():
             if node is None:
                 raise StaleMetadata(f"no broker leads {led[0].topic}")
-            request = OffsetRequest(-1, READ_UNCOMMITTED, _by_topic((place, (which,)) for place in led))
+            request = OffsetRequest(-1, READ_UNCOMMITTED, by_topic((place, (which,)) for place in led))
             for topic, answers in (await self._client.send(node, request)).topics:
                 for number, code, _, offset, *_ in answers:
                     if code:
@@ -174,15 +200,15 @@ class Reader:
         self._turn += 1  # brokers fill a response in the order asked, so take turns at being first
         first = self._turn % len(partitions)
         starts = {place: self.positions.get(place, 0) for place in partitions[first:] + partitions[:first]}
-        wanted = _by_topic((place, (start, self._partition_bytes)) for place, start in starts.items())
-        asked_at = time.time()
+        wanted = by_topic((place, (start, self._partition_bytes)) for place, start in starts.items())
+        asked_at = self.now()
         try:
             request = FetchRequest(int(wait * 1000), 1, self._fetch_bytes, READ_COMMITTED, wanted)
             response = await self._client.send(node, request)
         except TROUBLE:
             await self._back_off()
             return []
-        self.answered_at = time.time()
+        self._answered_at = time.monotonic()
         spans, room, failed = [], _Room(self.record_limit, DECOMPRESSED_PER_FETCHED * self._fetch_bytes), False
         for topic, answers in response.topics:
             for number, code, highwater, stable, _, aborted, *_, data in answers:
@@ -223,16 +249,9 @@ class Reader:
         return records, max(start, end)
 
     async def _back_off(self) -> None:
-        self.failed_at = time.time()
+        self.failed_at = self.now()
         self._client.force_metadata_update()
         await asyncio.sleep(RETRY_S)
-
-
-def _by_topic(entries: Iterable[tuple[TopicPartition, tuple[int, ...]]]) -> list[tuple[str, list[tuple[int, ...]]]]:
-    topics = defaultdict(list)
-    for place, details in entries:
-        topics[place.topic].append((place.partition, *details))
-    return list(topics.items())
 
 
 def _batches(data: bytes, aborted: list[tuple[int, int]]) -> Iterator[tuple[Any, bool]]:
