@@ -39,7 +39,7 @@ def _tables(path: str, section: Schema, definitions: Schema, shown: dict[str, st
     for key, field in section["properties"].items():
         place = f"{path}.{key}".lstrip(".")
         options = _options(field, definitions)
-        inner = _options(options[0]["additionalProperties"], definitions) if _is_map(options[0]) else [{}]
+        inner = _options(_values_of(options[0]), definitions)
         if "properties" in options[0]:
             below.append((place, options[0]))
         elif "properties" in inner[0]:
@@ -80,8 +80,10 @@ def _options(field: Schema, definitions: Schema) -> list[Schema]:
     return [definitions[option["$ref"].rpartition("/")[2]] if "$ref" in option else option for option in options]
 
 
-def _is_map(option: Schema) -> bool:
-    return isinstance(option.get("additionalProperties"), dict)
+def _values_of(option: Schema) -> Schema:
+    """The schema of a map's values, which is empty for anything but a map."""
+    [values] = option.get("patternProperties", {"": option.get("additionalProperties")}).values()
+    return values if isinstance(values, dict) else {}
 
 
 def _type(field: Schema, definitions: Schema) -> str:
@@ -98,8 +100,7 @@ def _one_type(option: Schema, definitions: Schema) -> str:
     if option["type"] == "array":
         return f"list of {_type(option['items'], definitions)}"
     if option["type"] == "object":
-        [values] = option.get("patternProperties", {"": option.get("additionalProperties")}).values()
-        return f"table of {_type(values, definitions)}"
+        return f"table of {_type(_values_of(option), definitions)}"
     bounds = ", ".join(f"{sign} {option[name]:g}" for name, sign in BOUNDS.items() if name in option)
     return f"{TYPES[option['type']]} {bounds}".strip()
 

@@ -12,7 +12,8 @@ from reweigh.experts.learning.settings import MAX_EXPERTS, LearnerSettings
 from reweigh.experts.settings import Section
 from reweigh.experts.task import Task, TaskKind
 from reweigh.streams.config.kafka import KafkaSettings
-from reweigh.streams.config.records import EventSettings, LabelSettings, Silence, TopicName
+from reweigh.streams.config.records import EventSettings, LabelSettings, PredictionSettings, Silence, TopicName
+from reweigh.streams.config.registry import RegistrySettings
 
 INTERNAL_TOPICS = ("routed", "pending", "outcomes", "weights")
 
@@ -29,8 +30,10 @@ class Config(Section):
     outputs: int = Field(default=1, ge=1, le=1000)
     """The length of a regression's target. Above 1, answers, labels and predictions are lists."""
     kafka: KafkaSettings = KafkaSettings()
+    registry: RegistrySettings | None = None
     events: EventSettings = EventSettings()
     labels: LabelSettings
+    predictions: PredictionSettings = PredictionSettings()
     learner: LearnerSettings = LearnerSettings()
     experts: dict[Annotated[str, Field(min_length=1, max_length=200)], AnyExpert] = Field(
         min_length=1, max_length=MAX_EXPERTS
@@ -52,6 +55,17 @@ class Config(Section):
             raise ValueError('labels.silence: "negative" is only for a binary task; remove it')
         if len(self.shadows) == len(self.experts):
             raise ValueError("experts: at least one must not be a shadow")
+        return self
+
+    @model_validator(mode="after")
+    def _fit_the_records(self) -> Self:
+        tables = {f"labels.topics.{topic}": fields for topic, fields in self.labels.topics.items()}
+        for table, fields in {"labels": self.labels, **tables}.items():
+            keys = sorted(fields.model_fields_set & {"positive", "negative", "constant"})
+            if keys and self.task != "binary":
+                raise ValueError(f"{table}.{keys[0]}: only for a binary task; remove it")
+        if self.predictions.format == "avro" and not self.registry:
+            raise ValueError('predictions.format: "avro" needs a schema registry; add [registry] with its url')
         return self
 
     @model_validator(mode="after")
@@ -80,7 +94,7 @@ class Config(Section):
         return tuple(name for name, expert in self.experts.items() if expert.shadow)
 
     def topic(self, role: str) -> str:
-        return f"{self.name}-{role}"
+        return (role == "predictions" and self.predictions.topic) or f"{self.name}-{role}"
 
     @property
     def events_topic(self) -> str:
@@ -88,7 +102,8 @@ class Config(Section):
 
     @property
     def label_topics(self) -> tuple[str, ...]:
-        return self.labels.topic or (self.topic("labels"),)
+        further = (topic for topic in self.labels.topics if topic not in self.labels.topic)
+        return (*self.labels.topic, *further) or (self.topic("labels"),)
 
     @property
     def field_experts(self) -> dict[str, FieldSettings]:

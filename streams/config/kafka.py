@@ -1,33 +1,40 @@
 """The `[kafka]` table."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from reweigh.experts.settings import Section
+from reweigh.streams.config.logins import LoginSettings, TlsSettings
+
+# As RFC 7628 allows them.
+ExtensionName = Annotated[str, Field(pattern=r"^[A-Za-z]{1,200}$")]
+ExtensionValue = Annotated[str, Field(pattern=r"^[ -~]{1,200}$")]
 
 
-class TlsSettings(Section):
-    """Encrypts the connection. An empty table trusts the system's certificate authorities."""
+class SaslSettings(LoginSettings):
+    """Logs in to the cluster. Secrets come from the environment."""
 
-    ca: str | None = None
-    """A PEM file of authorities to trust instead."""
-    certificate: str | None = None
-    """A PEM client certificate, for mutual TLS."""
-    key: str | None = None
-    """The client certificate's PEM key, if it is in a file of its own."""
-
-
-class SaslSettings(Section):
-    """Logs in to the cluster. The password comes from the environment."""
-
-    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"]
     """How to log in."""
-    username: str
-    """Who logs in."""
     password_env: str = "REWEIGH_KAFKA_PASSWORD"
-    """The environment variable that holds the password."""
+    """The environment variable that holds the password, or OAuth's client secret."""
+    extensions: dict[ExtensionName, ExtensionValue] = Field(default_factory=dict)
+    """OAUTHBEARER: sent beside the token, such as Confluent Cloud's `logicalCluster` and `identityPoolId`."""
+    region: str | None = Field(default=None, pattern=r"^[a-z0-9-]{1,200}$")
+    """AWS_MSK_IAM: the cluster's region. The credentials are found as by any AWS client."""
+
+    @model_validator(mode="after")
+    def _fit_the_mechanism(self) -> Self:
+        if self.mechanism == "OAUTHBEARER":
+            required, optional = {"token_url", "client_id"}, {"password_env", "scope", "audience", "extensions"}
+        elif self.mechanism == "AWS_MSK_IAM":
+            required, optional = {"region"}, set()
+        else:
+            required, optional = {"username"}, {"password_env"}
+        self._check_keys(self.mechanism, required | {"mechanism"}, optional)
+        return self
 
 
 class KafkaSettings(Section):
@@ -48,3 +55,9 @@ class KafkaSettings(Section):
             if not address or not 0 < int(address[1]) < 65536:
                 raise ValueError('write host:port, as in "127.0.0.1:9092", with commas between several')
         return brokers
+
+    @model_validator(mode="after")
+    def _encrypt_iam(self) -> Self:
+        if self.sasl and self.sasl.mechanism == "AWS_MSK_IAM" and not self.tls:
+            raise ValueError("MSK takes IAM logins only over TLS; add an empty [kafka.tls] table")
+        return self

@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import os
-import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
@@ -19,7 +17,9 @@ from aiokafka.errors import (
 )
 
 from reweigh.experts.errors import UsageError
-from reweigh.streams.config import Config, TlsSettings
+from reweigh.streams.config import Config
+from reweigh.streams.kafka.client.sasl import login_suspect, sasl_options, token_failure
+from reweigh.streams.logins import ssl_context
 
 REQUEST_TIMEOUT_MS = 12_000
 """Short enough that a frozen broker is soon given up for another; longer than the group's session timeout."""
@@ -73,25 +73,10 @@ def client_options(config: Config) -> dict[str, Any]:
         "security_protocol": ("SASL_" if sasl else "") + ("SSL" if tls else "PLAINTEXT"),
     }
     if tls:
-        options["ssl_context"] = _ssl_context(config, tls)
+        options["ssl_context"] = ssl_context("kafka.tls", tls, config.folder)
     if sasl:
-        if not os.environ.get(sasl.password_env):
-            raise UsageError(f"kafka.sasl: set the environment variable {sasl.password_env} to the password")
-        options["sasl_mechanism"] = sasl.mechanism
-        options["sasl_plain_username"] = sasl.username
-        options["sasl_plain_password"] = os.environ[sasl.password_env]
+        options |= sasl_options(config, sasl)
     return options
-
-
-def _ssl_context(config: Config, tls: TlsSettings) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=tls.ca and config.folder / tls.ca)
-        if tls.certificate:
-            context.load_cert_chain(config.folder / tls.certificate, tls.key and config.folder / tls.key)
-    except OSError as error:
-        files = ", ".join(filter(None, (tls.ca, tls.certificate, tls.key)))
-        raise UsageError(f"kafka.tls: cannot load {files} as PEM: {error.strerror or error}") from None
-    return context
 
 
 @asynccontextmanager
@@ -114,11 +99,13 @@ async def connected(config: Config, kind: type[Client], **options: Any) -> Async
 
 def _cannot_connect(config: Config) -> str:
     """aiokafka gives one error for a closed port, a certificate that it does not trust and a refused login."""
+    if failure := token_failure(config):
+        return f"cannot log in to Kafka: {failure}"
     kafka, suspects = config.kafka, ["kafka.brokers"]
     if kafka.tls:
         suspects.append("that kafka.tls trusts the broker's certificate")
     if kafka.sasl:
-        suspects.append(f"the login in kafka.sasl, and its password in {kafka.sasl.password_env}")
+        suspects.append(login_suspect(kafka.sasl))
     if len(suspects) == 1:
         suspects.append("or start a local broker with `reweigh broker`")
     return f"cannot reach Kafka at {kafka.brokers}; check {', '.join(suspects)}"
