@@ -17,23 +17,32 @@ from reweigh.experts.task import Task
 
 LabelValue = float | list[float] | None
 """A number, a class's position, or a vector. None withdraws the event."""
-State = Literal["open", "labelled", "withdrawn"]
-News = Literal["label", "null", "ttl, negative", "ttl, unknown"]
+State = Literal["open", "labelled", "withdrawn", "doubted"]
+"""An event is doubted if all that is known is that a label for it was rejected."""
+News = Literal["label", "null", "rejected", "ttl, negative", "ttl, unknown"]
 
 TRANSITIONS: dict[tuple[State, News], tuple[Step, ...]] = {
     # An event is born open, with Step.SERVED. These are the steps that the learner hears from then on.
     ("open", "label"): (Step.LABELLED,),
     ("open", "null"): (Step.WITHDRAWN,),
+    ("open", "rejected"): (Step.WITHDRAWN,),
     ("open", "ttl, negative"): (Step.SILENT,),
     ("open", "ttl, unknown"): (),
     ("labelled", "label"): (Step.UNDONE, Step.LABELLED),
     ("labelled", "null"): (Step.UNDONE, Step.WITHDRAWN),
+    ("labelled", "rejected"): (),
     ("labelled", "ttl, negative"): (Step.SETTLED,),
     ("labelled", "ttl, unknown"): (),
     ("withdrawn", "label"): (Step.REINSTATED, Step.LABELLED),
     ("withdrawn", "null"): (),
+    ("withdrawn", "rejected"): (),
     ("withdrawn", "ttl, negative"): (),
     ("withdrawn", "ttl, unknown"): (),
+    ("doubted", "label"): (Step.REINSTATED, Step.LABELLED),
+    ("doubted", "null"): (),
+    ("doubted", "rejected"): (),
+    ("doubted", "ttl, negative"): (),
+    ("doubted", "ttl, unknown"): (),
 }
 _ABOUT_THE_STANDING_LABEL = (Step.UNDONE, Step.SETTLED)
 
@@ -46,6 +55,8 @@ class Label(Struct, array_like=True, omit_defaults=True, gc=False):
     record: bytes | None = None
     """While it waits: what to send to rejects if no event ever comes."""
     late: bool = False
+    rejected: bool = False
+    """It could not be read, and is in the rejects topic already. Its value is None, and any other label replaces it."""
 
     def outranks(self, newcomer: "Label") -> bool:
         if self.time is None or newcomer.time is None or self.time == newcomer.time:
@@ -62,7 +73,9 @@ class Event(Struct, array_like=True, omit_defaults=True, gc=False):
 
     @property
     def state(self) -> State:
-        return "open" if self.label is None else "withdrawn" if self.label.value is None else "labelled"
+        if self.label is None:
+            return "open"
+        return "doubted" if self.label.rejected else "withdrawn" if self.label.value is None else "labelled"
 
 
 class JoinState(Struct, array_like=True, gc=False):
@@ -77,7 +90,7 @@ Entry = tuple[Step, float, float, LabelValue, float, bytes | int]
 
 
 class Lifecycle:
-    """Applies what happens to a case, and notes in `journal` what the learner must hear of it."""
+    """Applies what happens to an id's join state, and writes in `journal` what the learner must hear of it."""
 
     def __init__(self, ttl: float, silence: str, tally: Tally) -> None:
         self.ttl = ttl
@@ -85,54 +98,66 @@ class Lifecycle:
         self.journal: list[Entry] = []
         self._at_ttl: News = "ttl, negative" if silence == "negative" else "ttl, unknown"
 
-    def event(self, case: JoinState, stamp: float, receipt: bytes | int) -> bool:
+    def event(self, state: JoinState, stamp: float, receipt: bytes | int) -> bool:
         """Return whether the event is new, and so gets a prediction."""
-        if case.events and self.event_near(case, stamp):
+        if state.events and self.event_near(state, stamp):
             self.tally.repeats += 1
             return False
         event = Event(stamp, receipt)
-        case.events.append(event)
+        state.events.append(event)
         self.journal.append((Step.SERVED, stamp, stamp, None, 1.0, receipt))
         self.count_births(1)
-        if case.waiting:
-            self._hear_waiting(case)
+        if state.waiting:
+            self._hear_waiting(state)
         return True
 
     def count_births(self, count: int) -> None:
         self.tally.predictions += count
         self.tally.pending += count
 
-    def label(self, case: JoinState, label: Label) -> bool:
-        """Return whether the label found its event. If not, it waits in the case."""
-        if event := self.event_near(case, label.stamp):
+    def label(self, state: JoinState, label: Label) -> bool:
+        """Return whether the label found its event. If not, it waits in the join state."""
+        if event := self.event_near(state, label.stamp):
             self._hear(event, label)
             return True
-        case.waiting.append(label)
-        self.tally.waiting_labels += 1
-        self._mark_late(case, label)
+        if label.rejected:  # the latest of these says all that the others would
+            state.waiting = [other for other in state.waiting if not other.rejected]
+        state.waiting.append(label)
+        self.tally.waiting_labels += not label.rejected
+        self._mark_late(state, label)
         return False
 
-    def expire(self, case: JoinState, horizon: float) -> Sequence[Label]:
+    def drop_waiting(self, state: JoinState, most: int) -> Label | None:
+        """If more than `most` labels wait, remove and return one that could not stand in the end."""
+        waiting = [label for label in state.waiting if not label.rejected]
+        if len(waiting) <= most:
+            return None
+        loser = waiting[1 if waiting[0].outranks(waiting[1]) else 0]
+        state.waiting = [label for label in state.waiting if label is not loser]
+        self.tally.waiting_labels -= 1
+        return loser
+
+    def expire(self, state: JoinState, horizon: float) -> Sequence[Label]:
         """Forget what was stamped at or before `horizon`, and return the labels that never found an event."""
-        for event in case.events:
+        for event in state.events:
             if event.stamp <= horizon:
                 self.tally.pending -= 1
                 self.tally.silences += event.label is None
                 for step in TRANSITIONS[event.state, self._at_ttl]:
                     self._note(step, event, event.stamp + self.ttl)
-        case.events = [event for event in case.events if event.stamp > horizon]
-        if not case.waiting:
+        state.events = [event for event in state.events if event.stamp > horizon]
+        if not state.waiting:
             return ()
-        unheard = [label for label in case.waiting if label.stamp <= horizon]
-        case.waiting = [label for label in case.waiting if label.stamp > horizon]
+        unheard = [label for label in state.waiting if label.stamp <= horizon and not label.rejected]
+        state.waiting = [label for label in state.waiting if label.stamp > horizon]
         self.tally.waiting_labels -= len(unheard)
         self.tally.orphan_labels += sum(not label.late for label in unheard)
         return unheard
 
-    def event_near(self, case: JoinState, stamp: float) -> Event | None:
+    def event_near(self, state: JoinState, stamp: float) -> Event | None:
         """Find the event within ttl of a stamp; if there is one on each side, the earlier."""
         later = None
-        for event in case.events:
+        for event in state.events:
             if event.stamp <= stamp <= event.stamp + self.ttl:
                 return event
             if stamp < event.stamp <= stamp + self.ttl:
@@ -141,14 +166,19 @@ class Lifecycle:
 
     def _hear(self, event: Event, label: Label) -> None:
         old = event.label
-        if old is None:
+        if label.rejected:
+            for step in TRANSITIONS[event.state, "rejected"]:
+                self._note(step, event, max(label.stamp, event.stamp))
+            event.label = old or label
+            return
+        if old is None or old.rejected:
             self.tally.matched += 1
         elif old.outranks(label):
             self.tally.repeats += 1
             return
         elif old.value == label.value and (old.weight == label.weight or label.value is None):
             self.tally.repeats += 1
-            # Said again, it keeps its latest time, so that the order of reading does not choose the winner.
+            # A repeat keeps its latest time, so that the order of reading does not choose the winner.
             old.stamp, old.time = max(old.stamp, label.stamp), old.time if label.time is None else label.time
             return
         elif label.value is not None:
@@ -172,21 +202,21 @@ class Lifecycle:
         else:
             self.journal.append((step, at, event.stamp, None, 1.0, event.receipt))
 
-    def _hear_waiting(self, case: JoinState) -> None:
-        waiting, case.waiting = case.waiting, []
+    def _hear_waiting(self, state: JoinState) -> None:
+        waiting, state.waiting = state.waiting, []
         if len(waiting) > 1:
             waiting.sort(key=lambda label: label.stamp)
         for label in waiting:
-            if event := self.event_near(case, label.stamp):
-                self.tally.waiting_labels -= 1
+            if event := self.event_near(state, label.stamp):
+                self.tally.waiting_labels -= not label.rejected
                 label.record, label.late = None, False
                 self._hear(event, label)
             else:
-                case.waiting.append(label)
-                self._mark_late(case, label)
+                state.waiting.append(label)
+                self._mark_late(state, label)
 
-    def _mark_late(self, case: JoinState, label: Label) -> None:
-        if case.events and not label.late and any(event.stamp < label.stamp for event in case.events):
+    def _mark_late(self, state: JoinState, label: Label) -> None:
+        if not (label.late or label.rejected) and any(event.stamp < label.stamp for event in state.events):
             label.late = True
             self.tally.late_labels += 1
 

@@ -25,3 +25,7 @@ class Tally(Struct):
     """Labels whose own ttl ended with no event."""
     late_answers: int = 0
     rejects: int = 0
+    rejected_events: int = 0
+    """Of `rejects`, the events that could not be read."""
+    rejected_labels: int = 0
+    """Of `rejects`, the labels that could not be read."""

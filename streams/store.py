@@ -1,15 +1,25 @@
 """A ledger partition's state on disk. RocksDB is only an index: the `pending` changelog is the truth."""
 
 import fcntl
-import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from msgspec import Struct
-from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, ReadOptions, WriteBatch, WriteOptions
+from rocksdict import (
+    AccessType,
+    BlockBasedOptions,
+    Cache,
+    DBCompressionType,
+    Options,
+    Rdict,
+    ReadOptions,
+    WriteBatch,
+    WriteOptions,
+)
 
-from reweigh.experts.errors import StateError, UsageError
+from reweigh.experts.errors import UsageError
 from reweigh.experts.formats import Format
 from reweigh.streams.core.ledger.keyed_state import Changes
 
@@ -18,15 +28,21 @@ MEMTABLE_BYTES = 96 << 20
 CACHE_BYTES = 64 << 20
 
 
-class Position(Struct, array_like=True):
+class ChangelogPosition(Struct, array_like=True):
     """Which changelog this store indexes, and how far."""
 
     identity: bytes = b""
     offset: int = 0
 
 
-POSITION = Format[Position]("the state folder", b"rwF", Position)
+POSITION = Format[ChangelogPosition]("the state folder", b"rwF", ChangelogPosition)
 POSITION_KEY = b"position"
+MARKER = "REWEIGH"
+"""A file in each store's folder, which shows that reweigh made the folder and may delete it."""
+
+
+class DamagedStore(OSError):
+    """A store's files are damaged. Closing the store deletes them, and the changelog rebuilds it."""
 
 
 class StateFolder:
@@ -38,14 +54,17 @@ class StateFolder:
         self._cache = Cache(CACHE_BYTES)
 
     def open(self, partition: int) -> "RocksStore":
-        return RocksStore(self._path / f"ledger-{partition}", self._options())
+        path = self._path / f"ledger-{partition}"
+        if path.exists() and not _is_ours(path) and (not path.is_dir() or any(path.iterdir())):
+            raise UsageError(f"{path} was not made by reweigh, which needs that name; choose another --state-dir")
+        return RocksStore(path, self._options())
 
     def remove_unused(self, owned: set[int], before: float) -> None:
         """Give back the disk of partitions that went to other workers long ago."""
         for path in self._path.glob("ledger-[0-9]*"):
             number = path.name.removeprefix("ledger-")
-            if number.isdigit() and int(number) not in owned and path.stat().st_mtime < before:
-                shutil.rmtree(path, ignore_errors=True)
+            if number.isdigit() and int(number) not in owned and _is_ours(path) and path.stat().st_mtime < before:
+                _destroy(path)
 
     def _options(self) -> Options:
         table = BlockBasedOptions()
@@ -84,6 +103,28 @@ def lock_folder(path: Path) -> IO[str]:
     return lock
 
 
+def _is_ours(path: Path) -> bool:
+    """Version 1 of the state folder has no markers. Its stores are known by the position in them, or by being empty."""
+    if (path / MARKER).is_file():
+        return True
+    if not (path / "CURRENT").is_file():
+        return False
+    with suppress(Exception):  # rocksdict has no narrower kind
+        db: Any = Rdict(str(path), Options(raw_mode=True), access_type=AccessType.read_only())
+        position = db.get(POSITION_KEY)
+        return POSITION.holds(position) if position else next(iter(db.keys()), None) is None
+    return False
+
+
+def _destroy(path: Path) -> None:
+    """Delete RocksDB's files and the marker. Anything else that was put in the folder stays."""
+    Rdict.destroy(str(path), Options(raw_mode=True))
+    (path / "rocksdict-config.json").unlink(missing_ok=True)
+    if [entry.name for entry in path.glob("*")] == [MARKER]:
+        (path / MARKER).unlink()
+        path.rmdir()
+
+
 class RocksStore:
     """Keeps no write-ahead log. A crash takes it back to an earlier batch, position included, and it catches up."""
 
@@ -91,31 +132,36 @@ class RocksStore:
         self._path, self._options = path, options
         self._unlogged = WriteOptions()
         self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]  # the stub calls it a method
+        self._db: Any = None
+        self._damaged = False
         self.deletes = 0
         """Since the last compaction."""
         try:
-            self._db: Any = Rdict(str(path), options)
-        except Exception:  # rocksdict has no narrower kind; whatever is wrong, the changelog can rebuild it
-            shutil.rmtree(path, ignore_errors=True)
-            self._db = Rdict(str(path), options)
-        stored = self._db.get(POSITION_KEY)
-        try:
-            self.position = POSITION.decode(stored) if stored else Position()
-        except StateError:
+            self._open()
+        except Exception as error:
+            if any(shortage in str(error) for shortage in ("Too many open files", "No space left")):
+                raise  # the files may be sound, and would be no easier to rebuild
             self.clear()
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
-        return self._db.get(keys)
+        with self._watching():
+            return self._db.get(keys)
 
     def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
         bounds = ReadOptions()
         bounds.set_iterate_upper_bound(stop)
-        for key, value in self._db.items(from_key=start, read_opt=bounds):
-            if key >= stop:
-                return
-            yield key, value
+        with self._watching():
+            rows = self._db.iter(bounds)
+            try:
+                rows.seek(start)
+                while rows.valid() and (key := rows.key()) < stop:
+                    yield key, rows.value()
+                    rows.next()
+                rows.status()  # at damage an iterator only ends early; this raises
+            finally:
+                del rows  # a traceback that held it would keep the database open
 
-    def write(self, changes: Changes, position: Position) -> None:
+    def write(self, changes: Changes, position: ChangelogPosition) -> None:
         batch = WriteBatch(raw_mode=True)
         put, delete = batch.put, batch.delete
         for key in sorted(changes):  # in order, the memtable finds each place near the last
@@ -125,7 +171,8 @@ class RocksStore:
             else:
                 put(key, value)
         put(POSITION_KEY, POSITION.encode(position))
-        self._db.write(batch, self._unlogged)
+        with self._watching():
+            self._db.write(batch, self._unlogged)
         self.position = position
 
     def compact(self) -> None:
@@ -134,10 +181,34 @@ class RocksStore:
         self._db.compact_range(None, None)
 
     def clear(self) -> None:
+        self._damaged = True
         self.close()
-        shutil.rmtree(self._path)
-        self._db = Rdict(str(self._path), self._options)
-        self.position = Position()
+        self._open()
 
     def close(self) -> None:
-        self._db.close()
+        """What cannot be flushed is read from the changelog next time."""
+        if self._db is not None:
+            with suppress(Exception), self._watching():
+                self._db.close()
+        self._db = None
+        if self._damaged:
+            _destroy(self._path)
+            self._damaged = False
+
+    def _open(self) -> None:
+        self._path.mkdir(exist_ok=True)
+        (self._path / MARKER).touch()
+        (self._path / "rocksdict-config.json").unlink(missing_ok=True)  # it is written afresh, and has no checksum
+        self._db = Rdict(str(self._path), self._options)
+        stored = self._db.get(POSITION_KEY)
+        self.position = POSITION.decode(stored) if stored else ChangelogPosition()
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if "Corruption" not in str(error):
+                raise
+            self._damaged = True
+            raise DamagedStore(f"{self._path} is damaged, and is rebuilt from Kafka: {error}") from None

@@ -23,14 +23,14 @@ def explain(
     import asyncio
 
     from reweigh.streams.config import load_config
-    from reweigh.streams.kafka.commands.explain import find_case
+    from reweigh.streams.kafka.commands.explain import find_join_state
 
     settings = load_config(config)
-    case, layouts = asyncio.run(find_case(settings, event_id.encode(errors="replace")))
-    if not case.events:
-        waiting = " A label is waiting for it." if case.waiting else ""
+    state, layouts = asyncio.run(find_join_state(settings, event_id.encode(errors="replace")))
+    if not state.events:
+        waiting = " A label is waiting for it." if state.waiting else ""
         raise UsageError(f"no event {event_id!r} is pending: it has not been predicted, or its ttl has ended.{waiting}")
-    story = {"id": event_id} | _story(settings.target, case.events[-1], layouts)
+    story = {"id": event_id} | _story(settings.target, state.events[-1], layouts)
     print(json.dumps(story, indent=2)) if as_json else _show(story)
 
 
@@ -80,6 +80,7 @@ def _show(story: dict[str, Any]) -> None:
     fates = {
         "open": "No label yet.",
         "labelled": f"Label {story['label']!r} arrived {story['label_arrived']}.",
+        "doubted": f"A label that arrived {story['label_arrived']} was rejected; silence teaches nothing.",
         "withdrawn": f"Withdrawn {story['label_arrived']}: it teaches nothing.",
     }
     console.print(fates[story["state"]])

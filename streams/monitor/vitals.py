@@ -65,6 +65,12 @@ class Vitals:
     lag: dict[Stage, int] = field(default_factory=dict)
     """Records not yet handled, in the partitions that it owns."""
     partitions: dict[Stage, int] = field(default_factory=dict)
+    read: Counter[str] = field(default_factory=Counter)
+    """Records that intake has read, by topic."""
+    rejected: Counter[str] = field(default_factory=Counter)
+    """Those that it could not use, by topic."""
+    impossible_times: Counter[str] = field(default_factory=Counter)
+    """Those that were taken to have come now, by topic."""
     lost_records: int = 0
     """Input that retention removed before it was read."""
     gaps: int = 0

@@ -80,3 +80,19 @@ def test_expiry_waits_for_the_labels_then_goes_on_when_idle_and_after_a_restore(
     ensemble.until(lambda: on_disk() < full / 4, lambda: f"the store to shrink from {full} bytes; it has {on_disk()}")
     for role in ("routed", "pending", "outcomes"):
         ensemble.until(lambda role=role: ensemble.spans(role)[0][0] > 0, f"the start of {role} to be deleted")
+
+
+def test_records_with_impossible_stamps_count_as_having_come_now(new_ensemble):
+    experts = {"a": {"field": "a"}, "silent": {"topic": f"silent-{now_ms()}", "deadline": "100ms"}}
+    ensemble = new_ensemble(labels={"ttl": "8s", "silence": "negative"}, experts=experts)
+    for role in ("events", "labels"):
+        ensemble.kafka.create(ensemble.topic(role), 1, message_timestamp_after_max_ms=2**63 - 1)
+    worker = ensemble.start()
+    stamps = [-5000, -1, now_ms() // 1000, now_ms() + 3_000_000, 4_102_444_800_000]
+    for number, stamp in enumerate(stamps):
+        ensemble.send("events", [{"id": number, "a": 0.75}], timestamp=stamp)
+    ensemble.predictions(len(stamps))
+    for number, stamp in enumerate(reversed(stamps)):
+        ensemble.send("labels", [{"id": number, "label": 1}], timestamp=stamp)
+    ensemble.status(pending=0, matched=len(stamps), silences=0, rejects=0)
+    assert "impossible timestamp" in worker.log()

@@ -1,14 +1,19 @@
 """The service's core wired together in memory, with one ledger partition and no Kafka."""
 
 import json
+import math
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 
 from reweigh.streams.config import Config
+from reweigh.streams.core.codecs.decoding import Decoder
+from reweigh.streams.core.codecs.predictions import PredictionEncoder
 from reweigh.streams.core.intake.router import Router, Slice
 from reweigh.streams.core.learner.state import LearnerState
 from reweigh.streams.core.ledger.ledger import Ledger
+from reweigh.streams.core.scoring import score
 from reweigh.streams.core.topics.routed import ROUTED_BATCH, Source, Watermark, pack
 
 RECORD_BYTES = 16_000
@@ -44,6 +49,7 @@ class InMemoryService:
     def __init__(self, config=None):
         self.config = config or make_config()
         self.topics = {}
+        self.now = math.inf
         self.routed, self.changelog, self.outcomes = [], [], []
         self.predictions, self.rejects = [], []
         self.fold = LearnerState(self.config)
@@ -65,32 +71,37 @@ class InMemoryService:
         raw = value if value is None or isinstance(value, bytes) else json.dumps(value).encode()
         log.append(SimpleNamespace(offset=len(log), timestamp=round(stamp * 1000), key=None, value=raw, headers=[]))
 
-    def intake(self, role, start, stop=None, read_to=None, reading=0):
+    def intake(self, role, start, stop=None, read_to=None, epoch=0):
         topic = f"t-{role}"
         width, records = self.config.target.width, self.topics.get(topic, [])[start:stop]
-        earliest = min((record.timestamp / 1000 for record in records), default=0)
-        slices = [Slice(topic, Source(0, reading, earliest), records)] if records else []
-        router = Router(self.config, 1, lambda _, answers: np.array(answers, float).reshape(-1, width), slices)
+        stamps = np.array([record.timestamp / 1000 for record in records])
+        slices = [Slice(topic, Source(0, epoch, float(stamps.min())), records, stamps)] if records else []
+
+        def accept(_, answers):
+            return np.array(answers, float).reshape(-1, width)
+
+        router = Router(self.config, Decoder(self.config), 1, accept, slices, self.now)
         if router.events:
             asleep = np.full(width, np.nan)
             fields = [expert.field for expert in self.config.experts.values()]
             answers = [[np.ravel(event.get(field, asleep)) for field in fields] for event in router.events]
             router.answered(np.array(answers, float))
-        for routed_batch in router.routed_batches(
-            [] if read_to is None else [Watermark(topic, 0, 1, read_to)]
-        ).values():
-            self.routed += pack(routed_batch, RECORD_BYTES)
+        for batch in router.batches([] if read_to is None else [Watermark(topic, 0, 1, read_to)]).values():
+            self.routed += pack(batch, RECORD_BYTES)
 
     def step(self, records=None):
         """Let the ledger handle and commit so many records of `routed`, or all of them."""
         values = self.routed[self.position :][:records]
         self.position += len(values)
-        routed_batches = [ROUTED_BATCH.decode(value) for value in values]
-        if self.ledger.hear_time(routed_batches):
-            batch = self.ledger.apply(routed_batches, self.fold.learner.weights(), self.position, len(self.changelog))
+        batches = [ROUTED_BATCH.decode(value) for value in values]
+        if self.ledger.hear_time(batches):
+            batch = self.ledger.apply(
+                batches, partial(score, self.fold.learner.weights()), self.position, len(self.changelog)
+            )
             self.changelog.append(batch.changes)
             self.store.write(batch.changes)
-            self.predictions += map(json.loads, batch.predictions)
+            for predictions in batch.predictions:
+                self.predictions += map(json.loads, PredictionEncoder(self.config).json(predictions))
             self.rejects += batch.rejects
             self.outcomes += batch.outcomes
             self.fold.apply(batch.outcomes, len(self.outcomes))
@@ -114,5 +125,5 @@ class InMemoryService:
 
     @property
     def held(self):
-        """The store's keys, but for its notes."""
+        """The store's keys, but for its metadata."""
         return [key for key in self.store if not key.startswith(b"n")]

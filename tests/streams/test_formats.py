@@ -11,7 +11,7 @@ from reweigh.streams.core.topics.outcomes import OUTCOME
 from reweigh.streams.core.topics.routed import ROUTED_BATCH
 from reweigh.streams.core.topics.weights import CHUNK, SERVING, Follower, Kept, Serving, entries, worth_keeping
 from reweigh.streams.kafka.state import changelog
-from reweigh.streams.store import POSITION, Position
+from reweigh.streams.store import POSITION, ChangelogPosition
 from tests.streams.in_memory import InMemoryService
 
 
@@ -37,7 +37,7 @@ def samples(service):
         CHUNK: CHUNK.encode(Chunk(1, 0, 1, b"data")),
         changelog.CHANGES: changelog.CHANGES.encode(service.changelog[0]),
         changelog.CHUNK: changelog.CHUNK.encode(Chunk(1, 0, 1, b"data")),
-        POSITION: POSITION.encode(Position(b"log", 3)),
+        POSITION: POSITION.encode(ChangelogPosition(b"log", 3)),
     }
 
 
@@ -54,7 +54,7 @@ def test_damage_of_any_kind_is_an_error_and_never_another_value(samples):
 
 
 def test_a_later_format_asks_for_an_upgrade():
-    later = Format("it", POSITION.tag, Position, [list] * POSITION.version).encode(Position())
+    later = Format("it", POSITION.tag, ChangelogPosition, [list] * POSITION.version).encode(ChangelogPosition())
     with pytest.raises(StateError, match=r"has format 2, but this release reads 1; upgrade"):
         POSITION.decode(later)
 

@@ -6,7 +6,7 @@ import pytest
 from reweigh.experts.errors import StateError, UsageError
 from reweigh.streams.core.learner.state import LearnerState, new_learner
 from reweigh.streams.core.ledger.ledger import Ledger
-from reweigh.streams.core.ledger.rejects import MAX_WAITING_LABELS
+from reweigh.streams.core.ledger.waiting import MAX_WAITING_LABELS
 from reweigh.streams.core.topics.size_limits import check_size_limits
 from tests.streams.in_memory import RECORD_BYTES, InMemoryService, make_config
 
@@ -116,7 +116,7 @@ def test_a_topic_made_again_is_not_mistaken_for_repeats():
     service.topics.clear()
     service.produce("events", 101, EVENT | {"id": "new"})
     service.produce("events", 101, EVENT)
-    service.intake("events", 0, reading=1)
+    service.intake("events", 0, epoch=1)
     service.settle()
     assert [prediction["id"] for prediction in service.predictions] == ["e", "new"]
 

@@ -1,10 +1,12 @@
-"""Writing predictions as the JSON that users read.
+"""Encoding: predictions in, the records that users read out.
 
 A column is encoded in one call and cut into its values, which then fill a template. That is four times quicker than
 building and encoding a dictionary for each event.
 """
 
+import re
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -13,41 +15,52 @@ import orjson
 
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task
+from reweigh.streams.config import Config
+from reweigh.streams.core.rows import EventRows, Headers
+from reweigh.streams.core.scoring import Predictions
+
+OutputRecord = tuple[bytes | None, bytes | None, Headers]
+"""Key, value and headers."""
 
 _encode_lines = msgspec.json.Encoder().encode_lines
+_NEEDS_ESCAPING = re.compile(rb'["\\\x00-\x1f]')
 
 
-class _Echo(msgspec.Struct, gc=False):
-    id: str | int
-    time: Any
+class PredictionEncoder:
+    def __init__(self, config: Config) -> None:
+        self._task = config.target
+        self._by_expert = _object(list(config.experts))
+
+    def records(self, predictions: Predictions) -> list[OutputRecord]:
+        return list(zip(predictions.events.key, self.json(predictions), repeat([])))
+
+    def json(self, predictions: Predictions) -> list[bytes]:
+        task, events, weights = self._task, predictions.events, predictions.weights
+        if (weights == weights[0]).all():
+            shown_weights = [self._by_expert % tuple(_numbers(weights[0]))] * len(events)
+        else:
+            shown_weights = _fill(self._by_expert, *map(_numbers, weights.T))
+        id_template, ids = _ids(events)
+        template = [b'{"id":', id_template, b',"time":%b,"prediction":%b']
+        columns = [ids, _values(events.time), _vectors(task, predictions.prediction)]
+        if predictions.lower is not None and predictions.upper is not None:
+            template.append(b',"lower":%b,"upper":%b')
+            columns += [_vectors(task, predictions.lower), _vectors(task, predictions.upper)]
+        template += [b',"experts":', self._by_expert, b',"weights":%%b,"version":%d}' % predictions.version]
+        columns += [*(_vectors(task, answers) for answers in events.answers.swapaxes(0, 1)), shown_weights]
+        return _fill(b"".join(template), *columns)
 
 
-def echoes(ids: list[Any], times: list[Any]) -> list[bytes]:
-    """The start of each event's prediction: an object that is not closed yet."""
-    return _encode_lines(map(_Echo, ids, times)).split(b"}\n")[:-1]
+def _ids(events: EventRows) -> tuple[bytes, list[bytes]]:
+    """Return a template and what fills it. Most ids need only quotes round them."""
+    if not events.id_is_number.any() and not _NEEDS_ESCAPING.search(b"".join(events.key)):
+        return b'"%b"', events.key
+    written = zip(events.key, events.id_is_number.tolist(), strict=True)
+    return b"%b", [key if is_number else orjson.dumps(key.decode()) for key, is_number in written]
 
 
-def render(
-    task: Task,
-    experts: Sequence[str],
-    echoed: list[bytes],
-    answers: Floats,
-    predictions: Floats,
-    weights: Floats,
-    version: int,
-) -> list[bytes]:
-    by_expert = _object(experts)
-    if (weights == weights[0]).all():
-        shown_weights = [by_expert % tuple(_numbers(weights[0]))] * len(echoed)
-    else:
-        shown_weights = _fill(by_expert, *map(_numbers, weights.T))
-    return _fill(
-        b'%b,"prediction":%b,"experts":' + by_expert + b',"weights":%%b,"version":%d}' % version,
-        echoed,
-        _vectors(task, predictions),
-        *(_vectors(task, answers[:, expert]) for expert in range(len(experts))),
-        shown_weights,
-    )
+def _values(values: list[Any]) -> list[bytes]:
+    return _encode_lines(values).split(b"\n")[:-1]
 
 
 def _object(names: Sequence[str]) -> bytes:

@@ -1,56 +1,37 @@
-"""Turning users' records into rows, and sorting the rows by the ledger partition that holds their id."""
+"""Turning decoded records into rows, and sorting the rows by the ledger partition that holds their id."""
 
-import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from itertools import chain, pairwise, repeat
-from operator import add, attrgetter
-from typing import Any, NamedTuple, Protocol
+from contextlib import suppress
+from functools import partial
+from itertools import chain, pairwise
+from operator import attrgetter
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reweigh.experts.adapters.fields import column_getter
+from reweigh.experts.formats import encode
 from reweigh.experts.learning.steps import Floats
-from reweigh.experts.segment import segment_hash
 from reweigh.streams.config import Config
-from reweigh.streams.core.codecs.predictions import echoes
-from reweigh.streams.core.codecs.values import (
-    MAX_MAGNITUDE,
-    BadRecord,
-    Reason,
-    check_echoes,
-    label_reader,
-    read_ids,
-    read_objects,
-    read_time,
-    read_weight,
-)
-from reweigh.streams.core.ledger.keyed_state import encode
-from reweigh.streams.core.topics.routed import (
-    OFFSET,
-    SOURCE,
-    STAMP,
-    Columns,
-    Kind,
-    RoutedBatch,
+from reweigh.streams.core.codecs.decoding import Decoded, DecodedEvents, Decoder, InputRecord, decode_the_good
+from reweigh.streams.core.codecs.values import BadRecord
+from reweigh.streams.core.intake.stamps import CLOCK_SKEW_S
+from reweigh.streams.core.rows import (
+    AnswerRows,
+    AnyRows,
+    EventColumns,
+    EventRows,
+    LabelRows,
+    RejectedLabelRows,
+    RejectRows,
     Rows,
-    Section,
-    Source,
-    Watermark,
 )
+from reweigh.streams.core.topics.routed import RoutedBatch, Section, Source, Watermark
 
 Accept = Callable[[str, list[Any]], Floats]
 """Checks and scales the answers that a named expert gave on its topic."""
-
-
-class Record(Protocol):
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: list[tuple[str, bytes | None]]
 
 
 class Slice(NamedTuple):
@@ -58,16 +39,38 @@ class Slice(NamedTuple):
 
     topic: str
     source: Source
-    records: Sequence[Record]
+    records: Sequence[InputRecord]
+    stamps: Floats
 
 
-Read = Callable[[Sequence[Record]], tuple[list[Any], ...]]
-"""Turns records into columns, keys first, or raises `BadRecord` if any of them is bad."""
+class _Input(NamedTuple):
+    """All the records of one topic that are routed together."""
 
+    topic: str
+    sources: list[Source]
+    records: list[InputRecord]
+    places: Rows
 
-def columns_of(config: Config) -> Columns:
-    task = (config.task, config.classes, config.outputs)
-    return Columns(task, tuple(config.experts), tuple(config.learner.context_fields))
+    @classmethod
+    def of(cls, slices: Sequence[Slice]) -> "_Input":
+        records = list(chain.from_iterable(slice_.records for slice_ in slices))
+        places = Rows(
+            source=np.arange(len(slices)).repeat([len(slice_.records) for slice_ in slices]),
+            offset=np.fromiter([record.offset for record in records], np.int64, len(records)),
+            stamp=np.concatenate([slice_.stamps for slice_ in slices]),
+        )
+        return cls(slices[0].topic, [slice_.source for slice_ in slices], records, places)
+
+    def only(self, chosen: NDArray[np.intp]) -> "_Input":
+        return self._replace(records=[self.records[at] for at in chosen.tolist()], places=self.places[chosen])
+
+    @property
+    def first_columns(self) -> tuple[NDArray[np.int64], NDArray[np.int64], Floats]:
+        return self.places.source, self.places.offset, self.places.stamp
+
+    @property
+    def originals(self) -> list[bytes]:
+        return list(map(encode, map(attrgetter("key", "value", "headers"), self.records)))
 
 
 def partitions_of(keys: Sequence[bytes], partitions: int) -> NDArray[np.intp]:
@@ -75,128 +78,104 @@ def partitions_of(keys: Sequence[bytes], partitions: int) -> NDArray[np.intp]:
     return np.fromiter(map(crc32, keys), np.intp, len(keys)) % partitions
 
 
-def context_of(events: list[dict[str, Any]], fields: Sequence[str]) -> Floats:
-    context = np.full((len(events), len(fields)), np.nan)
-    for column, name in enumerate(fields):
-        context[:, column] = [
-            value if isinstance(value, int | float) and abs(value) <= MAX_MAGNITUDE else np.nan
-            for value in column_getter(name)(events)
-        ]
-    return context
+def event_rows(places: Rows, events: DecodedEvents, answers: Floats) -> EventRows:
+    """Join events to the experts' answers. Their other fields go no further."""
+    return EventRows(
+        source=places.source,
+        offset=places.offset,
+        stamp=places.stamp,
+        key=events.key,
+        id_is_number=events.id_is_number,
+        time=events.time,
+        echo=events.echo,
+        segment=events.segment,
+        answers=answers,
+        context=events.context,
+    )
 
 
 class Router:
-    """Ask the experts about `events`, pass their answers to `answered`, then take `routed_batches`."""
+    """Routes some input. Ask the experts about `events`, pass their answers to `answered`, then take `batches`."""
 
-    def __init__(self, config: Config, partitions: int, accept: Accept, slices: Sequence[Slice]) -> None:
+    def __init__(
+        self, config: Config, decoder: Decoder, partitions: int, accept: Accept, slices: Sequence[Slice], now: float
+    ) -> None:
         self.events: list[dict[str, Any]] = []
-        self._config, self._partitions = config, partitions
+        self.rejected: Counter[tuple[str, str]] = Counter()
+        """By topic and reason."""
+        self.future_times: Counter[str] = Counter()
+        """Labels whose `time` was in the future, by topic."""
+        self._config, self._decoder, self._partitions = config, decoder, partitions
         self._sections: dict[int, list[Section]] = defaultdict(list)
         by_topic = defaultdict(list)
         for slice_ in slices:
             by_topic[slice_.topic].append(slice_)
-        for topic, same in by_topic.items():
-            if topic == config.events_topic:
-                self._event_slices = same
-                self._event_heads, (self._keys, self._echoes, self.events) = self._sift(same, self._read_events)
-            elif topic in config.label_topics:
-                heads, (keys, texts, *columns) = self._sift(same, self._read_labels)
-                self._route("labels", same, Rows(keys, texts, np.column_stack([heads, *columns])))
+        for input_ in map(_Input.of, by_topic.values()):
+            if input_.topic == config.events_topic:
+                self._take_events(input_)
+            elif input_.topic in config.label_topics:
+                self._take_labels(input_, now)
             else:
-                expert = next(name for name, other in config.answer_topics.items() if other == topic)
-                heads, (keys, answers) = self._sift(same, _read_answers)
-                numbers = np.column_stack([heads, accept(expert, answers)])
-                self._route("answers", same, Rows(keys, [expert.encode()] * len(keys), numbers))
+                self._take_answers(input_, accept)
 
     def answered(self, answers: Floats) -> None:
-        """Take the experts' answers to `events`. The events' other fields go no further."""
-        events, field = self.events, self._config.events.segment
-        segments = list(map(segment_hash, column_getter(field)(events))) if field else np.zeros(len(events))
-        context = context_of(events, self._config.learner.context_fields)
-        numbers = np.column_stack([self._event_heads, segments, answers.reshape(len(events), -1), context])
-        self._route("events", self._event_slices, Rows(self._keys, self._echoes, numbers))
+        input_, events = self._unanswered
+        self._route(input_, event_rows(input_.places, events, answers), events.key)
 
-    def routed_batches(self, watermarks: list[Watermark]) -> dict[int, RoutedBatch]:
-        """Return the routed_batch for each ledger partition. Watermarks go to all of them."""
-        columns = columns_of(self._config)
+    def batches(self, watermarks: list[Watermark]) -> dict[int, RoutedBatch]:
+        """Return the batch for each ledger partition. Watermarks go to all of them."""
+        columns = EventColumns.of(self._config)
         partitions = range(self._partitions) if watermarks else list(self._sections)
         return {partition: RoutedBatch(columns, self._sections[partition], watermarks) for partition in partitions}
 
-    def _read_events(self, records: Sequence[Record]) -> tuple[list[Any], ...]:
-        events = read_objects([record.value for record in records])
-        ids, times = _column(events, self._config.events.id), _column(events, self._config.events.time)
-        keys = read_ids(ids)
-        check_echoes(times)
-        return keys, echoes(ids, times), events
+    def _take_events(self, input_: _Input) -> None:
+        good, events, _ = self._decode(input_, self._decoder.events)
+        if events:
+            self.events, self._unanswered = events.fields, (good, events)
 
-    def _read_labels(self, records: Sequence[Record]) -> tuple[list[Any], ...]:
-        labels = read_objects([record.value for record in records])
-        keys = read_ids(_column(labels, self._config.labels.id))
-        try:
-            written = [label["label"] for label in labels]
-        except KeyError:
-            raise BadRecord(Reason.BAD_LABEL, "the record has no label; null withdraws an event") from None
-        read_label, outputs = label_reader(self._config.target), self._config.outputs
-        null = [math.nan] * outputs if outputs > 1 else math.nan
-        values = [null if value is None else read_label(value) for value in written]
-        times = [math.nan if time is None else read_time(time) for time in _column(labels, "time")]
-        weights = [1.0 if weight is None else read_weight(weight) for weight in _column(labels, "weight")]
-        return keys, _originals(records), times, weights, values
+    def _take_labels(self, input_: _Input, now: float) -> None:
+        good, labels, bad = self._decode(input_, partial(self._decoder.labels, input_.topic))
+        if labels:
+            # A label's time orders corrections, so one from the future could never be corrected.
+            future = labels.time > now + CLOCK_SKEW_S
+            self.future_times[input_.topic] += int(np.count_nonzero(future))
+            time = np.where(future, good.places.stamp, labels.time)
+            rows = LabelRows(*good.first_columns, labels.key, time, labels.weight, labels.value, good.originals)
+            self._route(good, rows, labels.key)
+        keys = {}
+        for at in bad if self._config.silence == "negative" else ():
+            with suppress(BadRecord):
+                keys[at] = self._decoder.label_key(input_.topic, input_.records[at])
+        if keys:
+            named = input_.only(np.array(list(keys)))
+            self._route(named, RejectedLabelRows(*named.first_columns, list(keys.values())), list(keys.values()))
 
-    def _sift(self, slices: list[Slice], read: Read) -> tuple[Floats, tuple[list[Any], ...]]:
-        """Route one topic's bad records to rejects. Return the others' first numbers, and their columns."""
-        records = list(chain.from_iterable(slice_.records for slice_ in slices))
-        heads = np.empty((len(records), 3))
-        heads[:, SOURCE] = np.arange(len(slices)).repeat([len(slice_.records) for slice_ in slices])
-        heads[:, OFFSET] = np.fromiter([record.offset for record in records], np.int64, len(records))
-        heads[:, STAMP] = np.fromiter([record.timestamp for record in records], np.int64, len(records)) / 1000
-        bad: dict[int, BadRecord] = {}
-        columns = _read_the_good(read, records, 0, bad)
-        if not bad:
-            return heads, columns
-        reasons = [encode((error.reason, str(error)[:200])) for error in bad.values()]
-        rejects = Rows(reasons, _originals([records[at] for at in bad]), heads[list(bad)])
-        came_from = [b"%d" % slices[int(source)].source.partition for source in rejects.numbers[:, SOURCE]]
-        self._route("rejects", slices, rejects, by=came_from)
-        return np.delete(heads, list(bad), axis=0), columns
+    def _take_answers(self, input_: _Input, accept: Accept) -> None:
+        good, answers, _ = self._decode(input_, partial(self._decoder.answers, input_.topic))
+        if answers:
+            expert = next(name for name, topic in self._config.answer_topics.items() if topic == input_.topic)
+            checked = accept(expert, answers.answer)
+            self._route(
+                good, AnswerRows(*good.first_columns, answers.key, [expert] * len(answers), checked), answers.key
+            )
 
-    def _route(self, kind: Kind, slices: list[Slice], rows: Rows, by: list[bytes] | None = None) -> None:
-        partitions = partitions_of(by or rows.keys, self._partitions)
-        rows, sources = rows[partitions.argsort(kind="stable")], [slice_.source for slice_ in slices]
+    def _decode(
+        self, input_: _Input, decode: Callable[[Sequence[InputRecord]], Decoded]
+    ) -> tuple[_Input, Decoded | None, list[int]]:
+        """Route the bad records to rejects. Return the good ones, their columns, and the bad ones' positions."""
+        decoded, errors = decode_the_good(decode, input_.records)
+        if not errors:
+            return input_, decoded, []
+        bad = input_.only(np.array(list(errors)))
+        reasons, details = [error.reason.value for error in errors.values()], [str(e)[:200] for e in errors.values()]
+        self.rejected.update((input_.topic, reason) for reason in reasons)
+        came_from = [b"%d" % bad.sources[source].partition for source in bad.places.source.tolist()]
+        self._route(bad, RejectRows(*bad.first_columns, reasons, details, bad.originals), came_from)
+        return input_.only(np.delete(np.arange(len(input_.records)), list(errors))), decoded, list(errors)
+
+    def _route(self, input_: _Input, rows: AnyRows, keys: list[bytes]) -> None:
+        partitions = partitions_of(keys, self._partitions)
+        rows = rows[partitions.argsort(kind="stable")]
         for partition, (start, stop) in enumerate(pairwise([0, *np.bincount(partitions).cumsum().tolist()])):
             if start < stop:
-                self._sections[partition].append(Section.of(kind, slices[0].topic, sources, rows[start:stop]))
-
-
-def _read_answers(records: Sequence[Record]) -> tuple[list[Any], ...]:
-    answers = read_objects([record.value for record in records])
-    keys = read_ids(_column(answers, "id"))
-    if not all("prediction" in answer for answer in answers):
-        raise BadRecord(Reason.NO_PREDICTION, "an answer needs the field prediction")
-    return keys, _column(answers, "prediction")
-
-
-def _read_the_good(
-    read: Read, records: Sequence[Record], start: int, bad: dict[int, BadRecord]
-) -> tuple[list[Any], ...]:
-    """If any record is bad, each half is read again, until the bad ones stand alone and are noted by position."""
-    try:
-        return read(records)
-    except BadRecord as error:
-        if len(records) == 1:
-            bad[start] = error
-            return read([])
-    half = len(records) // 2
-    first, second = (
-        _read_the_good(read, records[:half], start, bad),
-        _read_the_good(read, records[half:], start + half, bad),
-    )
-    return tuple(map(add, first, second))
-
-
-def _column(objects: list[dict[str, Any]], name: str) -> list[Any]:
-    return list(map(dict.get, objects, repeat(name)))
-
-
-def _originals(records: Sequence[Record]) -> list[bytes]:
-    return list(map(encode, map(attrgetter("key", "value", "headers"), records)))
+                self._sections[partition].append(Section(input_.topic, input_.sources, rows[start:stop]))

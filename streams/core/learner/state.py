@@ -2,16 +2,21 @@
 
 from collections.abc import Iterable
 from itertools import groupby
+from operator import itemgetter
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from reweigh.experts.formats import Format
+from reweigh.experts.learning.controls import Thaw
 from reweigh.experts.learning.learner import Learner
 from reweigh.experts.tally import Tally
 from reweigh.streams.config import Config
 from reweigh.streams.core.topics.chunks import ChunkAssembler
 from reweigh.streams.core.topics.outcomes import OUTCOME, Order, Outcome, Outcomes, RollBack, Seed, to_columns
+
+MAX_LEAD = 20
+"""Labels that fail count up and labels that match count down, within ± this, so that a change shows soon."""
 
 
 class Snapshot(Struct, array_like=True):
@@ -21,6 +26,7 @@ class Snapshot(Struct, array_like=True):
     learner: bytes
     tallies: dict[int, Tally]
     chunks: ChunkAssembler
+    unmatched_lead: int = 0
 
 
 SNAPSHOT = Format[Snapshot]("a snapshot in the weights topic", b"rwS", Snapshot)
@@ -45,35 +51,52 @@ class LearnerState:
         """The next offset of `outcomes` to fold."""
         self._tallies: dict[int, Tally] = {}
         self._chunks = ChunkAssembler()
+        self._silence, self._unmatched_lead = config.silence, 0
         if snapshot:
             stored = SNAPSHOT.decode(snapshot)
             self.learner.load(stored.learner)
             self.offset, self._tallies, self._chunks = stored.offset, stored.tallies, stored.chunks
+            self._unmatched_lead = stored.unmatched_lead
 
     @property
     def tally(self) -> Tally:
         return Tally(*map(sum, zip(*map(astuple, self._tallies.values()), strict=True)))
 
     def snapshot(self) -> bytes:
-        return SNAPSHOT.encode(Snapshot(self.offset, self.learner.dump(), self._tallies, self._chunks))
+        return SNAPSHOT.encode(
+            Snapshot(self.offset, self.learner.dump(), self._tallies, self._chunks, self._unmatched_lead)
+        )
 
     def apply(self, values: Iterable[bytes | None], end: int) -> None:
         """Fold the values of the records from `offset` up to `end`."""
-        for layout, run in groupby(self._without_tallies(map(OUTCOME.decode, values)), _layout):
+        for (layout, failing), run in groupby(self._counted(map(OUTCOME.decode, values)), itemgetter(0)):
+            records = [record for _, record in run]
             if layout:
-                self.learner.learn(*to_columns([record for record in run if isinstance(record, Outcomes)]))
+                steps, receipts = to_columns([record for record in records if isinstance(record, Outcomes)])
+                self.learner.learn(steps, receipts, labels_failing=failing)
             else:
-                for record in run:
+                for record in records:
                     self._obey(record)
         self.offset = end
 
-    def _without_tallies(self, records: Iterable[Outcome]) -> Iterable[Outcome]:
+    @property
+    def labels_failing(self) -> bool:
+        """Whether most of the latest labels were rejected or found no event, where silence would be taken for 0."""
+        return self._silence == "negative" and self._unmatched_lead > 0
+
+    def _counted(self, records: Iterable[Outcome]) -> Iterable[tuple[tuple[bytes | None, bool], Outcome]]:
+        """Take in the tallies. Yield the records that hold more, keyed so that those alike can be learned together."""
         for record in records:
             if isinstance(record, Outcomes):
+                lead = _unmatched_lead(record.tally) - _unmatched_lead(self._tallies.get(record.partition, Tally()))
+                self._unmatched_lead = min(max(self._unmatched_lead + lead, -MAX_LEAD), MAX_LEAD)
                 self._tallies[record.partition] = record.tally
-                if not record.step:
-                    continue
-            yield record
+                if record.step:
+                    yield (record.layout, self.labels_failing), record
+            else:
+                if isinstance(record, Order) and isinstance(record.control, Thaw):
+                    self._unmatched_lead = -MAX_LEAD
+                yield (None, False), record
 
     def _obey(self, record: Outcome) -> None:
         match record:
@@ -85,5 +108,5 @@ class LearnerState:
                 self.learner.load(state)
 
 
-def _layout(record: Outcome) -> bytes | None:
-    return record.layout if isinstance(record, Outcomes) else None
+def _unmatched_lead(tally: Tally) -> int:
+    return tally.rejected_labels + tally.waiting_labels + tally.orphan_labels - tally.matched

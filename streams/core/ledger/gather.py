@@ -1,48 +1,59 @@
 """Holding an event until the experts that answer on topics have answered, or their deadlines have passed."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import repeat
+from typing import Any
 
 import numpy as np
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
+from reweigh.experts.formats import RowFormat
 from reweigh.experts.tally import Tally
 from reweigh.streams.config import Config
 from reweigh.streams.core.ledger.clock import Clock
-from reweigh.streams.core.ledger.keyed_state import Changes, KeyedState, Store, TimerIndex
-from reweigh.streams.core.topics.routed import ANSWERS, FURTHER, STAMP, Columns, Rows, align
+from reweigh.streams.core.ledger.keyed_state import Changes, KeyedState, Store
+from reweigh.streams.core.ledger.timers import DUE_PER_BATCH, TimerIndex
+from reweigh.streams.core.rows import AnswerRows, EventColumns, EventRows
+from reweigh.streams.core.topics.upgrades import name_held_fields
 
-DUE_PER_BATCH = 20_000
 
+class HeldEvent(Struct, array_like=True):
+    """One row of `EventRows`."""
 
-class Held(Struct, array_like=True):
     stamp: float
-    echo: bytes
-    numbers: list[float]
-    columns: Columns
+    id_is_number: bool
+    time: Any
+    echo: bytes | None
+    segment: int
+    answers: list[list[float]]
+    context: list[float]
+    columns: EventColumns
 
 
-class Answer(Struct, array_like=True):
+class HeldAnswer(Struct, array_like=True):
     stamp: float
     expert: str
     numbers: list[float]
 
 
 class Gathering(Struct, array_like=True):
-    events: list[Held] = []
-    answers: list[Answer] = []
+    events: list[HeldEvent] = []
+    answers: list[HeldAnswer] = []
+
+
+_GATHERING = RowFormat[Gathering]("an event that waits for answers", Gathering, [name_held_fields])
 
 
 class Gatherer:
     """An answer counts if it is stamped by its event's deadline, whenever either was read."""
 
-    def __init__(self, config: Config, columns: Columns, store: Store, clock: Clock, tally: Tally) -> None:
+    def __init__(self, config: Config, store: Store, clock: Clock, tally: Tally) -> None:
         self.deadlines = {name: config.experts[name].deadline or 0.0 for name in config.answer_topics}
         self._topics = list(config.answer_topics.values())
         self._ttl = config.labels.ttl
-        self._width = config.target.width
-        self._columns, self._clock, self._tally = columns, clock, tally
-        self._shelf = KeyedState(store, b"g", Gathering, msgpack.Decoder(Gathering).decode)
+        self._columns, self._clock, self._tally = EventColumns.of(config), clock, tally
+        self._gatherings = KeyedState(store, b"g", Gathering, _GATHERING)
         self._waits = TimerIndex(store, b"D", width=0.01)
         self._unclaimed = TimerIndex(store, b"G", width=1.0)
         self.timers = (self._waits, self._unclaimed)
@@ -57,38 +68,46 @@ class Gatherer:
             self._unclaimed.earliest <= horizon
         )
 
-    def gather(self, events: Rows, answers: Rows, predicted: Callable[[Rows], list[bool]], changes: Changes) -> Rows:
+    def gather(
+        self,
+        events: EventRows | None,
+        answers: AnswerRows | None,
+        predicted: Callable[[AnswerRows], list[bool]],
+        changes: Changes,
+    ) -> EventRows | None:
         """Take a batch, and return the events that are now ready, with their answers filled in."""
         now = self._clock.read_to(self._topics)
         due = self._waits.due(now, DUE_PER_BATCH, changes)
         if not (self.deadlines or due):
             return events
-        with self._shelf.edit([*due, *events.keys, *answers.keys]) as gatherings:
-            for (key, expert, numbers), late in zip(answers.each(), predicted(answers), strict=True):
-                self._hear(key, gatherings[key], Answer(numbers[STAMP], expert.decode(), numbers[FURTHER:]), late)
-            for key, echo, numbers in events.each():
+        keys = [*due, *(events.key if events else ()), *(answers.key if answers else ())]
+        with self._gatherings.edit(keys) as gatherings:
+            if answers:
+                heard = map(HeldAnswer, answers.stamp.tolist(), answers.expert, answers.answer.tolist())
+                for key, answer, late in zip(answers.key, heard, predicted(answers), strict=True):
+                    self._hear(key, gatherings[key], answer, late)
+            for key, event in zip(events.key, _held(events, self._columns), strict=True) if events else ():
                 held = gatherings[key].events
-                if any(abs(other.stamp - numbers[STAMP]) <= self._ttl for other in held):
+                if any(abs(other.stamp - event.stamp) <= self._ttl for other in held):
                     self._tally.repeats += 1
                 else:
-                    held.append(Held(numbers[STAMP], echo, numbers, self._columns))
+                    held.append(event)
             ready = [
                 (key, held) for key, gathering in gatherings.items() for held in self._release(key, gathering, now)
             ]
-        table = np.array([held.numbers for _, held in ready])
-        return Rows([key for key, _ in ready], [held.echo for _, held in ready], table)
+        return _rows(ready) if ready else None
 
     def forget(self, horizon: float, changes: Changes) -> None:
         """Drop the answers whose events never came."""
         if keys := self._unclaimed.due(horizon, DUE_PER_BATCH, changes):
-            with self._shelf.edit(keys) as gatherings:
+            with self._gatherings.edit(keys) as gatherings:
                 for gathering in gatherings.values():
                     gathering.answers = [answer for answer in gathering.answers if answer.stamp > horizon]
 
-    def put_back(self, changes: Changes) -> None:
-        self._shelf.put_back(changes)
+    def flush(self, changes: Changes) -> None:
+        self._gatherings.flush(changes)
 
-    def _hear(self, key: bytes, gathering: Gathering, answer: Answer, late: bool) -> None:
+    def _hear(self, key: bytes, gathering: Gathering, answer: HeldAnswer, late: bool) -> None:
         if late:
             self._tally.late_answers += 1
         elif not any(
@@ -98,7 +117,7 @@ class Gatherer:
             gathering.answers.append(answer)
             self._unclaimed.add(answer.stamp, key)
 
-    def _release(self, key: bytes, gathering: Gathering, now: float) -> list[Held]:
+    def _release(self, key: bytes, gathering: Gathering, now: float) -> list[HeldEvent]:
         ready, waiting = [], []
         for held in gathering.events:
             own = [answer for answer in gathering.answers if abs(answer.stamp - held.stamp) <= self._ttl]
@@ -110,18 +129,40 @@ class Gatherer:
                 continue
             gathering.answers = [answer for answer in gathering.answers if answer not in own]
             if held.columns != self._columns:
-                (held.numbers,) = align(np.array([held.numbers]), held.columns, self._columns, self._width).tolist()
+                held = next(_held(_rows([(key, held)]).aligned(held.columns, self._columns), self._columns))
             for answer in own:
                 self._fill(held, answer)
             ready.append(held)
         gathering.events = waiting
         return ready
 
-    def _fill(self, held: Held, answer: Answer) -> None:
+    def _fill(self, held: HeldEvent, answer: HeldAnswer) -> None:
         if answer.expert not in self._columns.experts:
             return
         if answer.stamp > held.stamp + self.deadlines.get(answer.expert, 0.0) + 1e-4:  # stamps are whole milliseconds
             self._tally.late_answers += 1
-            return
-        start = ANSWERS + self._columns.experts.index(answer.expert) * self._width
-        held.numbers[start : start + self._width] = answer.numbers
+        else:
+            held.answers[self._columns.experts.index(answer.expert)] = answer.numbers
+
+
+def _held(events: EventRows, columns: EventColumns) -> Iterator[HeldEvent]:
+    stamps, numbers, echoes = events.stamp.tolist(), events.id_is_number.tolist(), events.echo or [None] * len(events)
+    arrays = (events.segment.tolist(), events.answers.tolist(), events.context.tolist())
+    return map(HeldEvent, stamps, numbers, events.time, echoes, *arrays, repeat(columns))
+
+
+def _rows(ready: list[tuple[bytes, HeldEvent]]) -> EventRows:
+    """Their sources and offsets have done their work, and are not kept."""
+    events, unknown = [event for _, event in ready], np.zeros(len(ready), np.int64)
+    return EventRows(
+        source=unknown,
+        offset=unknown,
+        stamp=np.array([event.stamp for event in events]),
+        key=[key for key, _ in ready],
+        id_is_number=np.array([event.id_is_number for event in events]),
+        time=[event.time for event in events],
+        echo=[event.echo for event in events],
+        segment=np.array([event.segment for event in events], np.uint64),
+        answers=np.array([event.answers for event in events]),
+        context=np.array([event.context for event in events]),
+    )

@@ -1,14 +1,14 @@
-"""The stored case of each id, and the short cut for those whose life is plain.
+"""The stored join state of each id, and a fast path for the two commonest transitions.
 
-Nearly every id is one event and then at most one timely label. Such a case is stored as a fixed record, which numpy
+Nearly every id is one event and then at most one timely label. Such a state is stored as a fixed record, which numpy
 reads and writes for a whole batch with no object per event. Anything else that happens to an id takes `Lifecycle`,
-after which its case is stored as MessagePack.
+after which its state is stored as MessagePack. The first byte names the layout, so a new layout takes a new byte.
 
 | first byte | the rest |
 |---|---|
 | `o`, open | the event's stamp; its receipt |
 | `l`, labelled | the event's stamp; the label's stamp, time (NaN for none), weight and value; the receipt |
-| any other | with it, a `JoinState` in MessagePack |
+| any other | a `JoinState`, as `RowFormat` writes it |
 """
 
 import math
@@ -16,46 +16,56 @@ import struct
 from itertools import compress
 
 import numpy as np
-from msgspec import msgpack
+from numpy.typing import NDArray
 
-from reweigh.experts.learning.rules.member import Flags
+from reweigh.experts.formats import RowFormat
 from reweigh.experts.learning.steps import Floats, Step, Steps
 from reweigh.experts.lifecycle import TRANSITIONS, Event, JoinState, Label, as_vectors
 from reweigh.experts.task import Task
 from reweigh.streams.core.ledger.keyed_state import KeyedState, Store
-from reweigh.streams.core.ledger.layouts import LAYOUT_BYTES, Lesson, Stored
-from reweigh.streams.core.topics.routed import STAMP, VALUE, WEIGHT, Rows
+from reweigh.streams.core.ledger.layouts import LAYOUT_BYTES, OutcomeBatch, StoredReceipts
+from reweigh.streams.core.rows import LabelRows
 
 PREFIX = b"c"
 OPEN, LABELLED = b"ol"
 
 _HEAD = struct.Struct("<Bd")
-_decode_case = msgpack.Decoder(JoinState).decode
 
 
-def decode_case(data: bytes, outputs: int) -> JoinState:
-    if data[0] not in (OPEN, LABELLED):
-        return _decode_case(data)
-    state, stamp = _HEAD.unpack_from(data)
-    if state == OPEN:
-        return JoinState([Event(stamp, data[_HEAD.size :])])
-    numbers = struct.unpack_from(f"<{3 + outputs}d", data, _HEAD.size)
-    label = label_from(*numbers)
-    return JoinState([Event(stamp, data[_HEAD.size + 8 * len(numbers) :], label, label.stamp)])
+class JoinStateFormat(RowFormat[JoinState]):
+    def __init__(self, outputs: int) -> None:
+        super().__init__("a pending event", JoinState)
+        self._label = struct.Struct(f"<{3 + outputs}d")
+
+    def decode(self, data: bytes) -> JoinState:
+        if data[0] not in (OPEN, LABELLED):
+            return super().decode(data)
+        state, stamp = _HEAD.unpack_from(data)
+        if state == OPEN:
+            return JoinState([Event(stamp, data[_HEAD.size :])])
+        label = label_from(*self._label.unpack_from(data, _HEAD.size))
+        return JoinState([Event(stamp, data[_HEAD.size + self._label.size :], label, label.stamp)])
 
 
-def label_from(stamp: float, time: float, weight: float, *value: float) -> Label:
-    said = None if math.isnan(value[0]) else value[0] if len(value) == 1 else list(value)
-    return Label(stamp, said, None if math.isnan(time) else time, weight)
+def label_from(stamp: float, time: float, weight: float, *numbers: float) -> Label:
+    value = None if math.isnan(numbers[0]) else numbers[0] if len(numbers) == 1 else list(numbers)
+    return Label(stamp, value, None if math.isnan(time) else time, weight)
+
+
+def label_numbers(labels: LabelRows) -> Floats:
+    """A row for each label, as `label_from` takes it and a labelled record holds it."""
+    return np.column_stack([labels.stamp, labels.time, labels.weight, labels.value])
 
 
 class JoinStates(KeyedState[JoinState]):
     def __init__(self, store: Store, task: Task, ttl: float) -> None:
-        super().__init__(store, PREFIX, JoinState, lambda data: decode_case(data, task.outputs))
+        super().__init__(store, PREFIX, JoinState, JoinStateFormat(task.outputs))
         self._task, self._ttl = task, ttl
 
-    def begin(self, ids: list[bytes], stamps: Floats, receipts: Stored) -> tuple[Flags, list[Lesson]]:
-        """Open a case for each event whose id is unknown, and return which those are."""
+    def begin(
+        self, ids: list[bytes], stamps: Floats, receipts: StoredReceipts
+    ) -> tuple[NDArray[np.bool_], list[OutcomeBatch]]:
+        """Open a state for each event whose id is unknown, and return which those are."""
         keys, stored = self._look_up(ids)
         plain = _firsts(ids)
         if any(stored):
@@ -65,11 +75,11 @@ class JoinStates(KeyedState[JoinState]):
             return plain, []
         self._write(keys, plain, OPEN, stamps[:, None], receipts)
         served, nothing = np.full(count, Step.SERVED, np.uint8), np.zeros((count, self._task.width))
-        return plain, [(Steps(served, stamps, stamps, nothing, np.ones(count)), receipts)]
+        return plain, [OutcomeBatch(Steps(served, stamps, stamps, nothing, np.ones(count)), receipts)]
 
-    def join(self, labels: Rows) -> tuple[Flags, list[Lesson]]:
+    def join(self, labels: LabelRows) -> tuple[NDArray[np.bool_], list[OutcomeBatch]]:
         """Join each label that finds a lone open event and is in time for it, and return which those are."""
-        keys, stored = self._look_up(labels.keys)
+        keys, stored = self._look_up(labels.key)
         if not (sample := next((data for data in stored if data and data[0] == OPEN), None)):
             return np.zeros(len(keys), np.bool_), []
         size, blank = len(sample), bytes(len(sample))
@@ -77,27 +87,28 @@ class JoinStates(KeyedState[JoinState]):
         records = np.frombuffer(held, [("state", "u1"), ("stamp", "<f8"), ("receipt", "u1", size - _HEAD.size)])
         layout = np.frombuffer(sample, np.uint8, LAYOUT_BYTES, _HEAD.size)
 
-        served_at, at = records["stamp"], labels.numbers[:, STAMP]
-        plain = _firsts(labels.keys) & (records["state"] == OPEN) & ~np.isnan(labels.numbers[:, VALUE])
+        plain = _firsts(labels.key) & (records["state"] == OPEN) & ~np.isnan(labels.value[:, 0])
         plain &= (records["receipt"][:, :LAYOUT_BYTES] == layout).all(axis=1)
-        plain &= (served_at <= at) & (at <= served_at + self._ttl)
-        records, numbers = records[plain], labels.numbers[plain]
-        if not (count := len(numbers)):
+        plain &= (records["stamp"] <= labels.stamp) & (labels.stamp <= records["stamp"] + self._ttl)
+        records, labels = records[plain], labels.where(plain)
+        if not (count := len(labels)):
             return plain, []
         served_at, receipts = records["stamp"], records["receipt"]
-        self._write(keys, plain, LABELLED, np.column_stack([served_at, numbers[:, STAMP:]]), receipts)
-        columns = (numbers[:, STAMP], served_at, as_vectors(numbers[:, VALUE:], self._task), numbers[:, WEIGHT])
+        self._write(keys, plain, LABELLED, np.column_stack([served_at, label_numbers(labels)]), receipts)
+        columns = (labels.stamp, served_at, as_vectors(labels.value, self._task), labels.weight)
         steps = TRANSITIONS["open", "label"]
-        return plain, [(Steps(np.full(count, step, np.uint8), *columns), receipts) for step in steps]
+        return plain, [OutcomeBatch(Steps(np.full(count, step, np.uint8), *columns), receipts) for step in steps]
 
-    def _write(self, keys: list[bytes], chosen: Flags, state: int, numbers: Floats, receipts: Stored) -> None:
+    def _write(
+        self, keys: list[bytes], chosen: NDArray[np.bool_], state: int, numbers: Floats, receipts: StoredReceipts
+    ) -> None:
         states = np.full((len(numbers), 1), state, np.uint8)
         records = np.concatenate([states, np.ascontiguousarray(numbers, "<f8").view(np.uint8), receipts], axis=1)
         values = records.view(f"V{records.shape[1]}").ravel().tolist()
         self._changed.update(zip(compress(keys, chosen.tolist()), values, strict=True))
 
 
-def _firsts(ids: list[bytes]) -> Flags:
+def _firsts(ids: list[bytes]) -> NDArray[np.bool_]:
     """Whether each is the first of its id."""
     if len(set(ids)) == len(ids):
         return np.ones(len(ids), np.bool_)

@@ -1,40 +1,44 @@
-"""One partition of the ledger: routed_batches in; predictions, rejects, outcomes and changes to the store out."""
+"""One partition of the ledger: routed batches in; predictions, rejects, outcomes and changes to the store out."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain, compress
+from typing import Any
 
 import numpy as np
 
 from reweigh.experts.errors import StateError
-from reweigh.experts.learning.predictor import Predictor
-from reweigh.experts.learning.rules.member import Flags
-from reweigh.experts.learning.steps import Events, Floats, Step
-from reweigh.experts.lifecycle import JoinState, Lifecycle
+from reweigh.experts.formats import RowFormat
+from reweigh.experts.learning.steps import Floats, Step
+from reweigh.experts.lifecycle import JoinState, Label, Lifecycle
 from reweigh.streams.config import Config
-from reweigh.streams.core.codecs.predictions import render
 from reweigh.streams.core.codecs.values import Reason
-from reweigh.streams.core.intake.router import columns_of
 from reweigh.streams.core.ledger.clock import Clock
-from reweigh.streams.core.ledger.gather import DUE_PER_BATCH, Gatherer
-from reweigh.streams.core.ledger.join_states import JoinStates, label_from
-from reweigh.streams.core.ledger.keyed_state import Changes, Metadata, Store, TimerIndex, encode
-from reweigh.streams.core.ledger.layouts import Layouts, Lesson, Stored, to_lessons
-from reweigh.streams.core.ledger.position import Checkpoints, LedgerPosition, Seen
-from reweigh.streams.core.ledger.rejects import MAX_WAITING_LABELS, Reject, bad_records, origin_of, unheard
+from reweigh.streams.core.ledger.gather import Gatherer
+from reweigh.streams.core.ledger.join_states import JoinStates, label_from, label_numbers
+from reweigh.streams.core.ledger.keyed_state import Changes, Metadata, Store
+from reweigh.streams.core.ledger.layouts import Layouts, OutcomeBatch, to_outcome_batches
+from reweigh.streams.core.ledger.position import Checkpoints, LedgerPosition
+from reweigh.streams.core.ledger.rejects import Reject, bad_records, origin_of
+from reweigh.streams.core.ledger.seen import Seen, SomeRows
+from reweigh.streams.core.ledger.timers import DUE_PER_BATCH, TimerIndex
+from reweigh.streams.core.ledger.waiting import MAX_WAITING_LABELS, WaitingRecords
+from reweigh.streams.core.rows import AnswerRows, EventColumns, EventRows, LabelRows, RejectedLabelRows, RejectRows
+from reweigh.streams.core.scoring import Predictions
 from reweigh.streams.core.topics.outcomes import OUTCOME, Outcomes, to_records
-from reweigh.streams.core.topics.routed import ANSWERS, SEGMENT, STAMP, Columns, RoutedBatch, Rows, Section, align
+from reweigh.streams.core.topics.routed import RoutedBatch, Section
+
+Scorer = Callable[[EventRows], Predictions]
+
+_SHAPE = RowFormat[tuple[EventColumns, int]]("the ledger's task and partition count", tuple[EventColumns, int])
 
 
 @dataclass
-class Batch:
+class Transaction:
     """What must be committed together."""
 
-    keys: Sequence[bytes] = ()
-    stamps: Floats = field(default_factory=lambda: np.empty(0))
-    predictions: Sequence[bytes] = ()
+    predictions: list[Predictions] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
     outcomes: list[bytes] = field(default_factory=list)
     changes: Changes = field(default_factory=dict)
@@ -42,24 +46,26 @@ class Batch:
 
 
 class Ledger:
-    """If a batch is not committed and applied to the store, this object is out of step: make a new one."""
+    """If a transaction is not committed and applied to the store, this object is out of step: make a new one."""
 
     def __init__(self, config: Config, store: Store, partition: int, partitions: int, outcome_bytes: int) -> None:
         self._config, self._partition, self._outcome_bytes = config, partition, outcome_bytes
-        self._task, self._columns = config.target, columns_of(config)
+        self._task, self._columns = config.target, EventColumns.of(config)
         self._inputs = (config.events_topic, *config.label_topics)
-        self._notes = Metadata(store)
+        self._metadata = Metadata(store)
         self._check_unchanged(partitions)
-        self.position: LedgerPosition = self._notes.get("bookmark", LedgerPosition, LedgerPosition())
-        self._layouts = Layouts(self._notes)
-        self._checkpoints = Checkpoints(self._notes, config.labels.ttl)
-        self._seen = Seen(self._notes)
+        self.position = LedgerPosition.load(self._metadata)
+        self._tally = self.position.tally
+        self._layouts = Layouts(self._metadata)
+        self._checkpoints = Checkpoints(self._metadata, config.labels.ttl)
+        self._seen = Seen(self._metadata)
         self._clock = Clock()
-        self._cases = JoinStates(store, self._task, config.labels.ttl)
+        self._states = JoinStates(store, self._task, config.labels.ttl)
+        self._waiting = WaitingRecords(store)
         self._expiries = TimerIndex(store, b"C", width=1.0)
-        self._life = Lifecycle(config.labels.ttl, config.silence, self.position.tally)
-        self._gatherer = Gatherer(config, self._columns, store, self._clock, self.position.tally)
-        self._lessons: list[Lesson] = []
+        self._lifecycle = Lifecycle(config.labels.ttl, config.silence, self._tally)
+        self._gatherer = Gatherer(config, store, self._clock, self._tally)
+        self._outcomes: list[OutcomeBatch] = []
         self._timers = (self._expiries, *self._gatherer.timers)
 
     @property
@@ -68,159 +74,165 @@ class Ledger:
         horizon = self._horizon()
         return self._expiries.earliest <= horizon or self._gatherer.is_due(horizon)
 
-    def hear_time(self, routed_batches: Sequence[RoutedBatch]) -> bool:
+    def hear_time(self, batches: Sequence[RoutedBatch]) -> bool:
         """Move the clock. Return whether there is any work; if not, no `apply` and no commit is needed."""
-        for routed_batch in routed_batches:
-            for section in routed_batch.sections:
+        for batch in batches:
+            for section in batch.sections:
                 for source in section.sources:
                     self._clock.hold_back(section.topic, source.partition, source.earliest)
-            for watermark in routed_batch.watermarks:
+            for watermark in batch.watermarks:
                 self._clock.hear(watermark)
-        return any(routed_batch.sections for routed_batch in routed_batches) or self.is_due
+        return any(batch.sections for batch in batches) or self.is_due
 
-    def apply(self, routed_batches: Sequence[RoutedBatch], weights: Predictor, routed: int, changelog: int) -> Batch:
+    def apply(self, batches: Sequence[RoutedBatch], score: Scorer, routed: int, changelog: int) -> Transaction:
         """Handle what `hear_time` has seen. It ends at offset `routed`; the changelog ends at `changelog`."""
-        batch = Batch()
-        new = self._unpack(routed_batches)
-        for section, rows in new["rejects"]:
-            batch.rejects += bad_records(section, rows)
-        events, answers = (Rows.join([rows for _, rows in new[kind]]) for kind in ("events", "answers"))
-        if ready := self._gatherer.gather(_originals_first(events), answers, self._predicted, batch.changes):
-            self._predict(ready, weights, batch)
-        if new["labels"]:
-            self._join(new["labels"], batch)
-        self._expire(batch)
-        self.position.tally.rejects += len(batch.rejects)
-        self._report(batch)
-        self._put_back(batch.changes, routed, changelog)
-        return batch
+        out, new = Transaction(), self._unseen(batches)
+        for section, rows in new[RejectRows]:
+            out.rejects += bad_records(section, rows)
+            self._tally.rejected_events += len(rows) * (section.topic == self._config.events_topic)
+            self._tally.rejected_labels += len(rows) * (section.topic in self._config.label_topics)
+        events, answers = _originals_first(_joined(new[EventRows])), _joined(new[AnswerRows])
+        if ready := self._gatherer.gather(events, answers, self._predicted, out.changes):
+            self._record(score(ready), out)
+        if new[LabelRows]:
+            self._join(new[LabelRows], out)
+        if rejected := _joined(new[RejectedLabelRows]):
+            self._doubt(rejected)
+        self._expire(out)
+        self._tally.rejects += len(out.rejects)
+        self._report(out)
+        self._flush(out.changes, routed, changelog)
+        return out
 
     def _check_unchanged(self, partitions: int) -> None:
-        stored = self._notes.get("shape", tuple[Columns, int], (self._columns, partitions))
-        self._check_task(stored[0])
-        if stored[1] != partitions:
+        stored = columns, count = self._metadata.get("shape", _SHAPE, (self._columns, partitions))
+        self._check_task(columns)
+        if count != partitions:
             raise StateError(
-                f"{self._config.topic('routed')} had {stored[1]} partitions and now has {partitions}, so ids would"
+                f"{self._config.topic('routed')} had {count} partitions and now has {partitions}, so ids would"
                 " miss their pending events. Start an ensemble with another name instead"
             )
-        self._notes.set("shape", stored)
+        self._metadata.set("shape", _SHAPE, stored)
+        self._metadata.repeat_all()
 
-    def _check_task(self, written: Columns) -> None:
+    def _check_task(self, written: EventColumns) -> None:
         if written.task != self._columns.task:
             raise StateError(
                 f"the ensemble {self._config.name!r} was started with another task, classes or outputs;"
                 " put those back, or give this config another name"
             )
 
-    def _unpack(self, routed_batches: Sequence[RoutedBatch]) -> dict[str, list[tuple[Section, Rows]]]:
+    def _unseen(self, batches: Sequence[RoutedBatch]) -> dict[type, list[tuple[Section, Any]]]:
         """Return the rows not seen before, by kind."""
-        new = defaultdict[str, list[tuple[Section, Rows]]](list)
-        for routed_batch in routed_batches:
-            self._check_task(routed_batch.columns)
-            for section in routed_batch.sections:
-                if rows := self._seen.new_in(section):
-                    if section.kind == "events":
-                        rows.numbers = align(rows.numbers, routed_batch.columns, self._columns, self._task.width)
-                    new[section.kind].append((section, rows))
+        new = defaultdict[type, list[tuple[Section, Any]]](list)
+        for batch in batches:
+            self._check_task(batch.columns)
+            for section in batch.sections:
+                if rows := self._seen.new_in(section.topic, section.sources, section.rows):
+                    rows = rows.aligned(batch.columns, self._columns) if isinstance(rows, EventRows) else rows
+                    new[type(rows)].append((section, rows))
         return new
 
-    def _predicted(self, answers: Rows) -> list[bool]:
-        cases, stamps = self._cases.read(answers.keys), answers.numbers[:, STAMP].tolist()
-        return [bool(self._life.event_near(case, stamp)) for case, stamp in zip(cases, stamps, strict=True)]
+    def _predicted(self, answers: AnswerRows) -> list[bool]:
+        states = zip(self._states.read(answers.key), answers.stamp.tolist(), strict=True)
+        return [bool(self._lifecycle.event_near(state, stamp)) for state, stamp in states]
 
-    def _predict(self, rows: Rows, weights: Predictor, batch: Batch) -> None:
-        experts, width = self._columns.experts, self._task.width
-        end = ANSWERS + len(experts) * width
-        answers = rows.numbers[:, ANSWERS:end].copy().reshape(len(rows), len(experts), width)
-        segments, context = rows.numbers[:, SEGMENT].astype(np.uint64), rows.numbers[:, end:].copy()
-        served = weights.serve(Events(answers, segments, context))
-        prediction, used = served.prediction, served.weights
-        new = self._begin(rows.keys, rows.numbers[:, STAMP], self._layouts.to_stored(served.receipts))
-        if not new.all():
-            rows, answers, prediction, used = rows[np.flatnonzero(new)], answers[new], prediction[new], used[new]
-        if rows:
-            batch.keys, batch.stamps = rows.keys, rows.numbers[:, STAMP]
-            batch.predictions = render(self._task, experts, rows.texts, answers, prediction, used, weights.version)
-            self._expiries.add_all(batch.stamps, rows.keys)
-
-    def _begin(self, keys: list[bytes], stamps: Floats, receipts: Stored) -> Flags:
-        """Return which events are new, and so get a prediction."""
-        new, lessons = self._cases.begin(keys, stamps, receipts)
-        self._lessons += lessons
-        self._life.count_births(int(np.count_nonzero(new)))
+    def _record(self, predictions: Predictions, out: Transaction) -> None:
+        """Hold each new event until its ttl ends, and publish its prediction. A repeat's prediction is dropped."""
+        keys, stamps = predictions.events.key, predictions.events.stamp
+        receipts = self._layouts.to_stored(predictions.receipts)
+        new, outcomes = self._states.begin(keys, stamps, receipts)
+        self._outcomes += outcomes
+        self._lifecycle.count_births(int(np.count_nonzero(new)))
         if known := np.flatnonzero(~new).tolist():
-            with self._editing(keys[at] for at in known) as cases:
+            with self._editing(keys[at] for at in known) as states:
                 for at in known:
-                    new[at] = self._life.event(cases[keys[at]], stamps.item(at), receipts[at].tobytes())
-        return new
+                    new[at] = self._lifecycle.event(states[keys[at]], stamps.item(at), receipts[at].tobytes())
+        if recorded := predictions.where(new):
+            out.predictions.append(recorded)
+            self._expiries.add_all(recorded.events.stamp, recorded.events.key)
 
-    def _join(self, parts: list[tuple[Section, Rows]], batch: Batch) -> None:
-        labels = Rows.join([rows for _, rows in parts])
-        plain, lessons = self._cases.join(labels)
-        self._lessons += lessons
-        self.position.tally.matched += int(np.count_nonzero(plain))
+    def _join(self, parts: list[tuple[Section, LabelRows]], out: Transaction) -> None:
+        labels = LabelRows.join([rows for _, rows in parts])
+        plain, outcomes = self._states.join(labels)
+        self._outcomes += outcomes
+        self._tally.matched += int(np.count_nonzero(plain))
         if plain.all():
             return
-        others = labels[np.flatnonzero(~plain)]
-        sections = compress(chain.from_iterable([section] * len(rows) for section, rows in parts), (~plain).tolist())
-        with self._editing(others.keys) as cases:
-            for section, (key, text, numbers) in zip(sections, others.each(), strict=True):
-                case, label = cases[key], label_from(*numbers[STAMP:])
-                if not self._life.label(case, label):
-                    label.record = encode(origin_of(section, text, numbers))
-                    self._expiries.add(label.stamp, key)
-                    if len(case.waiting) > MAX_WAITING_LABELS:
-                        self.position.tally.waiting_labels -= 1
-                        loser = case.waiting.pop(1 if case.waiting[0].outranks(case.waiting[1]) else 0)
-                        batch.rejects.append(unheard(loser, Reason.TOO_MANY_LABELS))
+        others = labels.where(~plain)
+        part_of = np.arange(len(parts)).repeat([len(rows) for _, rows in parts])[~plain].tolist()
+        with self._editing(others.key) as states:
+            for row, (key, numbers) in enumerate(zip(others.key, label_numbers(others).tolist(), strict=True)):
+                state, label = states[key], label_from(*numbers)
+                if self._lifecycle.label(state, label):
+                    continue
+                self._waiting.keep(state, label, origin_of(parts[part_of[row]][0], others, row), self.position.batch)
+                self._expiries.add(label.stamp, key)
+                if loser := self._lifecycle.drop_waiting(state, MAX_WAITING_LABELS):
+                    out.rejects.append(self._waiting.reject(loser, Reason.TOO_MANY_LABELS))
+
+    def _doubt(self, rejected: RejectedLabelRows) -> None:
+        with self._editing(rejected.key) as states:
+            for key, stamp in zip(rejected.key, rejected.stamp.tolist(), strict=True):
+                if not self._lifecycle.label(states[key], Label(stamp, None, rejected=True)):
+                    self._expiries.add(stamp, key)
 
     def _horizon(self) -> float:
         """Whatever is stamped at or before this has waited its ttl, and nothing unread can concern it."""
         return min(self._clock.read_to(self._inputs), self._gatherer.released_to) - self._config.labels.ttl
 
-    def _expire(self, batch: Batch) -> None:
+    def _expire(self, out: Transaction) -> None:
         horizon = self._horizon()
-        self._gatherer.forget(horizon, batch.changes)
-        if keys := self._expiries.due(horizon, DUE_PER_BATCH, batch.changes):
-            with self._editing(keys) as cases:
-                for case in cases.values():
-                    for label in self._life.expire(case, horizon):
-                        batch.rejects.append(unheard(label, Reason.LATE_LABEL if label.late else Reason.ORPHAN_LABEL))
+        self._gatherer.forget(horizon, out.changes)
+        if keys := self._expiries.due(horizon, DUE_PER_BATCH, out.changes):
+            with self._editing(keys) as states:
+                for state in states.values():
+                    for label in self._lifecycle.expire(state, horizon):
+                        reason = Reason.LATE_LABEL if label.late else Reason.ORPHAN_LABEL
+                        out.rejects.append(self._waiting.reject(label, reason))
 
     @contextmanager
     def _editing(self, keys: Iterable[bytes]) -> Iterator[dict[bytes, JoinState]]:
-        """Yield cases for `Lifecycle` to work on, then turn its journal into lessons."""
-        with self._cases.edit(keys) as cases:
-            yield cases
-        self._lessons += to_lessons(self._life.journal, self._task)
-        self._life.journal = []
+        """Yield join states for the lifecycle to work on, then turn its journal into outcomes."""
+        with self._states.edit(keys) as states:
+            waited = self._waiting.keys_in(states.values())
+            yield states
+            if waited:
+                self._waiting.discard(waited - self._waiting.keys_in(states.values()))
+        self._outcomes += to_outcome_batches(self._lifecycle.journal, self._task)
+        self._lifecycle.journal = []
 
-    def _report(self, batch: Batch) -> None:
-        """Hand the lessons to the learner."""
-        tally = self.position.tally
-        if not self._lessons:
-            batch.outcomes.append(OUTCOME.encode(Outcomes(self._partition, tally)))
-        for steps, stored in self._lessons:
+    def _report(self, out: Transaction) -> None:
+        """Hand the outcomes to the learner."""
+        if not self._outcomes:
+            out.outcomes.append(OUTCOME.encode(Outcomes(self._partition, self._tally)))
+        for steps, stored in self._outcomes:
             receipts = self._layouts.to_receipts(stored)
-            batch.outcomes += to_records(self._partition, tally, steps, receipts, self._outcome_bytes)
-            batch.label_delays.append((steps.at - steps.served_at)[steps.step == Step.LABELLED])
-        self._lessons = []
+            out.outcomes += to_records(self._partition, self._tally, steps, receipts, self._outcome_bytes)
+            out.label_delays.append((steps.at - steps.served_at)[steps.step == Step.LABELLED])
+        self._outcomes = []
 
-    def _put_back(self, changes: Changes, routed: int, changelog: int) -> None:
+    def _flush(self, changes: Changes, routed: int, changelog: int) -> None:
         position = self.position
         position.batch += 1
         position.routed = routed
-        self._seen.put_back()
-        self._cases.put_back(changes)
-        self._gatherer.put_back(changes)
-        for timer_index in self._timers:
-            timer_index.put_back(position.batch, changes)
+        self._seen.flush()
+        for part in (self._states, self._waiting, self._gatherer):
+            part.flush(changes)
+        for timers in self._timers:
+            timers.flush(position.batch, changes)
         self._checkpoints.update(position, self._timers, changelog)
-        position.latest = max(position.latest, *(timer_index.latest for timer_index in self._timers))
-        self._notes.set("bookmark", position)
-        self._notes.put_back(changes)
+        position.latest = max(position.latest, *(timers.latest for timers in self._timers))
+        position.save(self._metadata)
+        self._metadata.flush(changes)
 
 
-def _originals_first(events: Rows) -> Rows:
+def _joined(parts: list[tuple[Section, SomeRows]]) -> SomeRows | None:
+    return type(parts[0][1]).join([rows for _, rows in parts]) if parts else None
+
+
+def _originals_first(events: EventRows | None) -> EventRows | None:
     """Copies of an id may come from several partitions, in any order. The earliest is the event."""
-    return events if len(set(events.keys)) == len(events) else events[events.numbers[:, STAMP].argsort(kind="stable")]
+    if not events or len(set(events.key)) == len(events):
+        return events
+    return events[events.stamp.argsort(kind="stable")]

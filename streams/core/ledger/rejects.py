@@ -4,18 +4,12 @@ from typing import NamedTuple
 
 from msgspec import Struct, msgpack
 
-from reweigh.experts.lifecycle import Label
+from reweigh.streams.core.codecs.predictions import OutputRecord
 from reweigh.streams.core.codecs.values import Reason
-from reweigh.streams.core.topics.routed import OFFSET, SOURCE, Original, Rows, Section
+from reweigh.streams.core.rows import LabelRows, Original, RejectRows
+from reweigh.streams.core.topics.routed import Section
 
 HEADER_BYTES = 1536
-MAX_WAITING_LABELS = 100
-"""For one id. Past it one that could not win is rejected, so that a stuck id cannot grow without bound."""
-UNHEARD = {
-    Reason.LATE_LABEL: "the label came after its event's ttl had ended",
-    Reason.ORPHAN_LABEL: "no event with this id came within ttl of the label",
-    Reason.TOO_MANY_LABELS: f"more than {MAX_WAITING_LABELS} labels were waiting for this id",
-}
 
 
 class Origin(Struct, array_like=True, gc=False):
@@ -30,11 +24,10 @@ class Reject(NamedTuple):
     detail: str
     origin: Origin
 
-    def record(self, record_bytes: int) -> tuple[bytes | None, bytes | None, list[tuple[str, bytes | None]]]:
-        """Its key, value and headers."""
+    def record(self, record_bytes: int) -> OutputRecord:
         origin = self.origin
-        original = origin.original.fitted(record_bytes - HEADER_BYTES)
-        said = {
+        original = origin.original.truncated(record_bytes - HEADER_BYTES)
+        added = {
             "reason": self.reason,
             "detail": self.detail,
             "topic": origin.topic,
@@ -42,24 +35,18 @@ class Reject(NamedTuple):
             "offset": origin.offset,
         }
         if original.cut_from:
-            said["truncated_from"] = original.cut_from
-        own = [header for header in original.headers if header[0] not in said]
-        return original.key, original.value, [*own, *((name, str(value).encode()) for name, value in said.items())]
+            added["truncated_from"] = original.cut_from
+        own = [header for header in original.headers if header[0] not in added]
+        return original.key, original.value, [*own, *((name, str(value).encode()) for name, value in added.items())]
 
 
-def origin_of(section: Section, text: bytes, numbers: list[float]) -> Origin:
-    partition = section.sources[int(numbers[SOURCE])].partition
-    return Origin(section.topic, partition, int(numbers[OFFSET]), msgpack.decode(text, type=Original))
+def origin_of(section: Section, rows: LabelRows | RejectRows, row: int) -> Origin:
+    partition = section.sources[rows.source.item(row)].partition
+    return Origin(section.topic, partition, rows.offset.item(row), msgpack.decode(rows.original[row], type=Original))
 
 
-def bad_records(section: Section, rows: Rows) -> list[Reject]:
+def bad_records(section: Section, rows: RejectRows) -> list[Reject]:
     """Those that intake could not read."""
     return [
-        Reject(*msgpack.decode(why, type=tuple[Reason, str]), origin_of(section, text, numbers))
-        for why, text, numbers in rows.each()
+        Reject(Reason(rows.reason[row]), rows.detail[row], origin_of(section, rows, row)) for row in range(len(rows))
     ]
-
-
-def unheard(label: Label, reason: Reason) -> Reject:
-    """A label that waited for its event in vain."""
-    return Reject(reason, UNHEARD[reason], msgpack.decode(label.record or b"", type=Origin))

@@ -4,6 +4,7 @@ Delivery is at least once: offsets are committed only after the acks, and the le
 """
 
 import math
+import re
 import secrets
 import time
 from collections import defaultdict
@@ -15,13 +16,17 @@ from aiokafka import TopicPartition
 from aiokafka.structs import OffsetAndMetadata
 
 from reweigh.experts.adapters.panel import Panel
+from reweigh.streams.core.codecs.decoding import Decoder
+from reweigh.streams.core.intake.resuming import checksum_of
 from reweigh.streams.core.intake.router import Router, Slice
+from reweigh.streams.core.intake.stamps import read_stamps
 from reweigh.streams.core.ledger.clock import ANSWER_IN_FLIGHT_S, IDLE_AFTER_S, IN_FLIGHT_S, Progress
-from reweigh.streams.core.topics.routed import Source, Watermark, pack
+from reweigh.streams.core.topics.routed import InputPosition, Source, Watermark, pack
 from reweigh.streams.kafka.agents.stage import Shared, Stage, log
 from reweigh.streams.kafka.client.connection import TROUBLE, client_options
 from reweigh.streams.kafka.client.reader import Reader, Span
 from reweigh.streams.kafka.client.writer import Record, Writer
+from reweigh.streams.kafka.state.positions import known_positions
 
 COMMIT_EVERY_S = 1.0
 LABEL_BEAT_S = 0.2
@@ -33,21 +38,26 @@ SLICE_RECORDS = 2000
 """A round is decoded and packed about this many records at a time, which stay in the processor's cache."""
 ROUTED_BATCH_BYTES = 256 << 10
 """The ledger fetches whole batches, so these bound how many rows it holds at once."""
-READING_TAG = "reweigh/1/"
+EPOCH_TAG = "reweigh/1/"
 
 
 @dataclass
 class Input:
-    reading: int
+    epoch: int
     progress: Progress
     committed: int
     front: float = math.inf
     """While it has a backlog, the timestamp of the last record read."""
 
     def stored(self, offset: int) -> OffsetAndMetadata:
-        """The reading is kept beside the offset. Deleting the topic, or moving the offset by hand, erases it; then
-        a new reading begins, and offsets seen before no longer mark a record as a repeat."""
-        return OffsetAndMetadata(offset, f"{READING_TAG}{self.reading}")
+        """The epoch is kept beside the offset. Moving the offset by hand erases it; then a new epoch begins, and
+        offsets seen before no longer mark a record as a repeat."""
+        return OffsetAndMetadata(offset, f"{EPOCH_TAG}{self.epoch}")
+
+
+def _epoch_in(stored: OffsetAndMetadata) -> int | None:
+    tagged = re.fullmatch(rf"{EPOCH_TAG}([0-9]+)", stored.metadata or "")
+    return int(tagged[1]) if tagged else None
 
 
 class Intake(Stage):
@@ -59,6 +69,7 @@ class Intake(Stage):
         super().__init__(shared, config.input_topics, Reader(256 << 10, 4 << 20, **client_options(config)))
         self.reader.record_limit = FIRST_ROUND
         self._panel = panel
+        self._decoder = Decoder(config)
         self._ledgers = shared.upkeep.topics.partitions["routed"]
         self._inputs: dict[TopicPartition, Input] = {}
         self._writer: Writer | None = None
@@ -123,12 +134,19 @@ class Intake(Stage):
     async def _pack(
         self, slices: list[Slice], watermarks: list[Watermark], records: dict[TopicPartition, list[Record]]
     ) -> None:
-        router = Router(self.config, self._ledgers, self._panel.accept, slices)
+        router = Router(self.config, self._decoder, self._ledgers, self._panel.accept, slices, time.time())
+        for (topic, reason), count in router.rejected.items():
+            self.vitals.rejected[topic] += count
+            log.warning(
+                "Rejected %d records of %s as %s; %s has them", count, topic, reason, self.config.topic("rejects")
+            )
+        for topic, count in (+router.future_times).items():
+            self._note_impossible_times(topic, count, "a `time` in the future")
         if router.events:
             router.answered(await self._panel.ask(router.events))
         routed, limit = self.config.topic("routed"), self.shared.upkeep.topics.record_bytes["routed"]
-        for number, routed_batch in router.routed_batches(watermarks).items():
-            records[TopicPartition(routed, number)] += [(None, value, []) for value in pack(routed_batch, limit)]
+        for number, batch in router.batches(watermarks).items():
+            records[TopicPartition(routed, number)] += [(None, value, []) for value in pack(batch, limit)]
 
     def _slices(self, span: Span) -> Iterator[Slice]:
         """Yield a span's records with their earliest stamp, and note how far that has read the partition."""
@@ -140,16 +158,26 @@ class Intake(Stage):
             input_.progress.interrupted(self.reader.failed_at)
         if not span.backlog:
             input_.front = math.inf
-        elif span.records:
-            input_.front = span.records[-1].timestamp
         if span.records:
-            earliest = min([record.timestamp for record in span.records]) / 1000
-            input_.progress.read(earliest, span.asked_at)
-            source = Source(span.partition.partition, input_.reading, earliest)
-            for start in range(0, len(span.records), SLICE_RECORDS):
-                yield Slice(span.partition.topic, source, span.records[start : start + SLICE_RECORDS])
+            now, (topic, number), last = time.time(), span.partition, span.records[-1]
+            stamps, possible = read_stamps(span.records, now)
+            self.vitals.read[topic] += len(stamps)
+            if len(possible) < len(stamps):
+                self._note_impossible_times(topic, len(stamps) - len(possible), "an impossible timestamp")
+            if len(possible):
+                input_.progress.read(float(possible.min()), span.asked_at)
+                input_.front = 1000 * float(possible[-1]) if span.backlog else math.inf
+            position = InputPosition(span.start, last.offset, checksum_of(last), now)
+            source = Source(number, input_.epoch, float(stamps.min()), position)
+            for start in range(0, len(stamps), SLICE_RECORDS):
+                part = slice(start, start + SLICE_RECORDS)
+                yield Slice(topic, source, span.records[part], stamps[part])
         if span.end >= span.highwater:
             input_.progress.at_end(span.asked_at)
+
+    def _note_impossible_times(self, topic: str, count: int, fault: str) -> None:
+        self.vitals.impossible_times[topic] += count
+        log.warning("%d records of %s have %s, and count as having come now; check their producer", count, topic, fault)
 
     def _watermarks(self) -> list[Watermark]:
         if time.monotonic() - self._ticked_at < 0.9 * self._tick:
@@ -181,22 +209,27 @@ class Intake(Stage):
 
     async def _open(self, places: set[TopicPartition]) -> None:
         stored, bounds = await self.shared.group.committed(places), await self.reader.bounds(places)
+        missing = {place: bounds[place] for place in places - stored.keys()}
+        known = await known_positions(self.shared, missing) if missing else {}
         opened, lost = {}, {}
         for place in places:
             start, end = bounds[place]
-            offset, note = stored.get(place) or (start, "")
-            reading = (note or "").removeprefix(READING_TAG)
+            offset, epoch = (stored[place].offset, _epoch_in(stored[place])) if place in stored else (start, None)
             if offset > end:
                 log.error("%s[%d] ends before the committed offset; reading it from its start", *place)
-                offset, reading = start, ""
+                offset, epoch = start, None
             lost[place] = start - offset
+            if place in known:
+                epoch, position = known[place]
+                offset, lost[place] = position.resume_at, start - position.last_offset - 1
+                log.warning("The group's offset of %s[%d] is gone; going on from where the ledger got to", *place)
             is_answers = place.topic in self.config.answer_topics.values()
             opened[place] = Input(
-                int(reading) if reading.isdigit() and reading != note else secrets.randbits(63),
+                secrets.randbits(63) if epoch is None else epoch,
                 Progress(0.0, ANSWER_IN_FLIGHT_S) if is_answers else Progress(IDLE_AFTER_S, IN_FLIGHT_S),
                 max(offset, start),
             )
-        # A reading must be stored before any row carries it, or a crash would make the same rows look new.
+        # An epoch must be stored before any row carries it, or a crash would make the same rows look new.
         await self.shared.group.commit({place: input_.stored(input_.committed) for place, input_ in opened.items()})
         for place, input_ in opened.items():
             if lost[place] > 0:

@@ -6,6 +6,7 @@ changelog, as a topic that is made again has the same name and may reach the sam
 
 import secrets
 from collections.abc import AsyncIterator
+from typing import NamedTuple
 
 from aiokafka import TopicPartition
 
@@ -14,7 +15,7 @@ from reweigh.streams.core.ledger.keyed_state import Changes
 from reweigh.streams.core.topics.chunks import Chunk, ChunkAssembler, cut
 from reweigh.streams.kafka.client.reader import Reader
 from reweigh.streams.kafka.client.writer import Record
-from reweigh.streams.store import Position, RocksStore
+from reweigh.streams.store import ChangelogPosition, RocksStore
 
 CHANGES = Format[Changes]("a batch in the pending topic", b"rwC", Changes)
 CHUNK = Format[Chunk]("a record of the pending topic", b"rwP", Chunk)
@@ -22,17 +23,23 @@ CHANGES_AT_ONCE = 2000
 """A slow stream leaves a batch for nearly every event, so a restore writes many batches together."""
 
 
+class LoggedBatch(NamedTuple):
+    changes: bytes
+    """Still encoded."""
+    next_offset: int
+    written_at: float
+
+
 def to_records(identity: bytes, changes: Changes, record_bytes: int) -> list[Record]:
     return [(identity, CHUNK.encode(chunk), []) for chunk in cut(CHANGES.encode(changes), record_bytes)]
 
 
-async def read_batches(reader: Reader, place: TopicPartition, start: int, end: int) -> AsyncIterator[tuple[bytes, int]]:
-    """Yield each batch, still encoded, with the offset that follows it."""
+async def read_batches(reader: Reader, place: TopicPartition, start: int, end: int) -> AsyncIterator[LoggedBatch]:
     assembler = ChunkAssembler()
     async for span in reader.read(place, start, end):
         for record in span.records:
             if whole := assembler.add(CHUNK.decode(record.value)):
-                yield whole, record.offset + 1
+                yield LoggedBatch(whole, record.offset + 1, record.timestamp / 1000)
 
 
 async def restore(reader: Reader, place: TopicPartition, store: RocksStore) -> int:
@@ -43,17 +50,17 @@ async def restore(reader: Reader, place: TopicPartition, store: RocksStore) -> i
     start, end = (await reader.bounds([place]))[place]
     identity = await _identity(reader, place, start, end)
     if store.position.identity != identity or not start <= store.position.offset <= end:
-        if store.position != Position():
+        if store.position != ChangelogPosition():
             store.clear()
-        store.position = Position(identity, start)
+        store.position = ChangelogPosition(identity, start)
     changes: Changes = {}
     offset = store.position.offset
-    async for batch, offset in read_batches(reader, place, store.position.offset, end):
+    async for batch, offset, _ in read_batches(reader, place, store.position.offset, end):
         changes |= CHANGES.decode(batch)
         if len(changes) >= CHANGES_AT_ONCE:
-            store.write(changes, Position(identity, offset))
+            store.write(changes, ChangelogPosition(identity, offset))
             changes = {}
-    store.write(changes, Position(identity, offset))
+    store.write(changes, ChangelogPosition(identity, offset))
     return start
 
 

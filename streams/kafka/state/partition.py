@@ -16,19 +16,21 @@ import asyncio
 import time
 from collections import defaultdict
 from contextlib import suppress
-from itertools import repeat
+from functools import partial
 
 from aiokafka import TopicPartition
 
+from reweigh.streams.core.codecs.predictions import PredictionEncoder
 from reweigh.streams.core.intake.router import partitions_of
-from reweigh.streams.core.ledger.ledger import Batch, Ledger
+from reweigh.streams.core.ledger.ledger import Ledger, Transaction
+from reweigh.streams.core.scoring import score
 from reweigh.streams.core.topics.routed import ROUTED_BATCH
 from reweigh.streams.kafka.agents.stage import Shared, log
 from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS, TROUBLE
 from reweigh.streams.kafka.client.reader import Reader, Span
 from reweigh.streams.kafka.client.writer import Record, Writer
 from reweigh.streams.kafka.state import changelog
-from reweigh.streams.store import Position, RocksStore
+from reweigh.streams.store import ChangelogPosition, RocksStore
 
 WRITES_TO = ("predictions", "rejects", "outcomes", "pending")
 PATIENCE_S = REQUEST_TIMEOUT_MS / 1000 + 2
@@ -47,6 +49,7 @@ class LedgerPartition:
         self._pending = TopicPartition(config.topic("pending"), number)
         self._shared, self._number, self._store = shared, number, store
         self._topics = shared.upkeep.topics
+        self._encoder = PredictionEncoder(config)
         batch_bytes = min(self._topics.record_bytes[role] for role in WRITES_TO)
         self._writer = Writer(shared.client_options(), batch_bytes, f"{config.name}-ledger-{number}")
         self._committed_at = time.monotonic()
@@ -80,53 +83,56 @@ class LedgerPartition:
         return position.routed
 
     async def handle(self, span: Span) -> None:
-        routed_batches = [ROUTED_BATCH.decode(record.value) for record in span.records]
-        if not self.ledger.hear_time(routed_batches) and time.monotonic() - self._committed_at < IDLE_COMMIT_S:
+        batches = [ROUTED_BATCH.decode(record.value) for record in span.records]
+        if not self.ledger.hear_time(batches) and time.monotonic() - self._committed_at < IDLE_COMMIT_S:
             self._give_back_disk()
             return
         identity, offset = self._store.position.identity, self._store.position.offset
-        batch = self.ledger.apply(routed_batches, self._shared.following.weights, span.end, offset)
+        transaction = self.ledger.apply(batches, partial(score, self._shared.following.weights), span.end, offset)
         async with asyncio.timeout(PATIENCE_S):
-            ends = await self._writer.commit(self._records(batch, identity))
-        self._store.write(batch.changes, Position(identity, ends[self._pending]))
+            ends = await self._writer.commit(self._records(transaction, identity))
+        self._store.write(transaction.changes, ChangelogPosition(identity, ends[self._pending]))
         self._committed_at = time.monotonic()
         self._shared.upkeep.needed_from |= {self.routed: span.end, self._pending: self.ledger.position.needed_from}
-        self._count(batch)
+        self._count(transaction)
 
     async def close(self) -> None:
         self._shared.vitals.pending.pop(self._number, None)
         if self._compaction:
-            await self._compaction
+            await asyncio.wait([self._compaction])
         self._store.close()
         with suppress(*TROUBLE):
             await self._writer.close()
 
-    def _records(self, batch: Batch, identity: bytes) -> dict[TopicPartition, list[Record]]:
+    def _records(self, transaction: Transaction, identity: bytes) -> dict[TopicPartition, list[Record]]:
         topic, counts, limits = self._shared.config.topic, self._topics.partitions, self._topics.record_bytes
         records: dict[TopicPartition, list[Record]] = defaultdict(list)
-        predictions: list[Record] = list(zip(batch.keys, batch.predictions, repeat([])))
+        predictions: list[Record] = [
+            record for part in transaction.predictions for record in self._encoder.records(part)
+        ]
+        ids = [key for part in transaction.predictions for key in part.events.key]
         if counts["predictions"] == counts["routed"]:  # routing made the same choice already
             records[TopicPartition(topic("predictions"), self._number)] = predictions
         else:
             places = [TopicPartition(topic("predictions"), number) for number in range(counts["predictions"])]
-            for number, record in zip(partitions_of(batch.keys, len(places)).tolist(), predictions, strict=True):
+            for number, record in zip(partitions_of(ids, len(places)).tolist(), predictions, strict=True):
                 records[places[number]].append(record)
         records[TopicPartition(topic("rejects"), self._number % counts["rejects"])] = [
-            reject.record(limits["rejects"]) for reject in batch.rejects
+            reject.record(limits["rejects"]) for reject in transaction.rejects
         ]
-        records[TopicPartition(topic("outcomes"), 0)] = [(None, value, []) for value in batch.outcomes]
-        records[self._pending] = changelog.to_records(identity, batch.changes, limits["pending"])
+        records[TopicPartition(topic("outcomes"), 0)] = [(None, value, []) for value in transaction.outcomes]
+        records[self._pending] = changelog.to_records(identity, transaction.changes, limits["pending"])
         return records
 
-    def _count(self, batch: Batch) -> None:
+    def _count(self, transaction: Transaction) -> None:
         vitals = self._shared.vitals
-        vitals.predictions += len(batch.keys)
         vitals.pending[self._number] = self.ledger.position.tally.pending
-        if batch.rejects:
-            vitals.rejects.update(reject.reason for reject in batch.rejects)
-        if batch.keys:
-            vitals.latency.observe(time.time() - batch.stamps)
-        for delays in batch.label_delays:
+        if transaction.rejects:
+            vitals.rejects.update(reject.reason for reject in transaction.rejects)
+        for predictions in transaction.predictions:
+            vitals.predictions += len(predictions)
+            vitals.latency.observe(time.time() - predictions.events.stamp)
+        for delays in transaction.label_delays:
             if len(delays):
                 vitals.label_delay.observe(delays)
 

@@ -1,0 +1,68 @@
+"""Asking the ledger how far it got in each input partition, for when Kafka has deleted the group's offsets."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from aiokafka import TopicPartition
+
+from reweigh.streams.core.codecs.decoding import InputRecord
+from reweigh.streams.core.intake.resuming import KnownPosition, furthest, is_same_topic
+from reweigh.streams.core.ledger.keyed_state import Metadata
+from reweigh.streams.core.ledger.position import REPEAT_METADATA_EVERY
+from reweigh.streams.core.ledger.seen import positions_in
+from reweigh.streams.kafka.agents.stage import Shared
+from reweigh.streams.kafka.client.reader import Reader
+from reweigh.streams.kafka.state.changelog import CHANGES, read_batches
+
+_Known = dict[TopicPartition, list[KnownPosition]]
+
+
+async def known_positions(
+    shared: Shared, bounds: Mapping[TopicPartition, tuple[int, int]]
+) -> dict[TopicPartition, KnownPosition]:
+    """Return those of these input partitions that the ledger has read, unless their topic was made again since."""
+    pending, count = shared.config.topic("pending"), shared.upkeep.topics.partitions["pending"]
+    known: _Known = defaultdict(list)
+    reader = Reader(4 << 20, **shared.client_options())
+    try:
+        await reader.start()
+        for ledger, span in (await reader.bounds([TopicPartition(pending, n) for n in range(count)])).items():
+            await _read_tail(reader, ledger, span, known)
+        resumable = {}
+        for place, (start, end) in bounds.items():
+            if found := furthest(known[place]):
+                last = found.position.last_offset
+                record = await _first(reader, place, last, end) if last >= start else None
+                if last >= start and not (record and record.offset == last):
+                    record = await _first(reader, place, start, end)
+                if is_same_topic(found.position, end, record):
+                    resumable[place] = found
+        return resumable
+    finally:
+        await reader.stop()
+
+
+async def _read_tail(reader: Reader, ledger: TopicPartition, span: tuple[int, int], known: _Known) -> None:
+    """Read ever more of the changelog's end, until that holds all the metadata."""
+    (start, end), reach, complete = span, 4 * REPEAT_METADATA_EVERY, False
+    latest: dict[bytes, tuple[bytes | None, float]] = {}
+    while not complete:
+        complete = end - reach <= start
+        async for batch in read_batches(reader, ledger, max(start, end - reach), end):
+            changes = CHANGES.decode(batch.changes)
+            complete |= Metadata.COMPLETE in changes
+            latest |= {
+                key: (value, batch.written_at) for key, value in changes.items() if key.startswith(Metadata.PREFIX)
+            }
+        reach *= 8
+    for key, (value, written_at) in latest.items():
+        for topic, partition, epoch, position in positions_in({key: value}):
+            position.read_at = position.read_at or written_at
+            known[TopicPartition(topic, partition)].append(KnownPosition(epoch, position))
+
+
+async def _first(reader: Reader, place: TopicPartition, start: int, end: int) -> InputRecord | None:
+    async for span in reader.read(place, start, end):
+        if span.records:
+            return span.records[0]
+    return None
