@@ -57,6 +57,8 @@ def secret(table: str, login: LoginSettings) -> str:
 def ssl_context(table: str, tls: TlsSettings, folder: Path) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=tls.ca and folder / tls.ca)
+        # On from Python 3.13. It refuses certificates that Java and librdkafka accept, such as Strimzi's.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if tls.certificate:
             context.load_cert_chain(folder / tls.certificate, tls.key and folder / tls.key)
     except OSError as error:

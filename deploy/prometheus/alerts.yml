@@ -40,6 +40,14 @@ groups:
           summary: Retention removed input before it was read.
           action: The log names the topic and offsets. Send those records again, and raise the topic's retention.
 
+      - alert: ReweighTopicsGrowing
+        expr: max by (job) (reweigh_trim_failing) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Old records cannot be deleted from the internal topics, which grow without limit.
+          action: The log has the broker's reason. Most often the workers lack the right to Delete on those topics.
+
       - alert: ReweighRejecting
         expr: |
           sum by (job, reason) (rate(reweigh_rejects_total[10m]))

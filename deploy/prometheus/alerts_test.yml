@@ -151,3 +151,13 @@ tests:
       - expr: *firing
         eval_time: 24h
         exp_samples: [*worse, {labels: '{alertname="ReweighHeldByOperator"}', value: 1}]
+
+  - name: the internal topics cannot be trimmed
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - {series: 'reweigh_trim_failing{job="reweigh", instance="a"}', values: 1x9 0 1x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 40m}
+      - {expr: *firing, eval_time: 41m, exp_samples: [{labels: '{alertname="ReweighTopicsGrowing"}', value: 1}]}

@@ -67,6 +67,7 @@ class Worker:
         check_size_limits(config, learner.weights(), topics.record_bytes)
         clock = ClusterClock(config)
         await clock.start()
+        vitals.now = clock.now
         if seed and not await send_seed(config, topics, seed):
             log.info("This ensemble already has a history, so --start-from is not used")
         await asyncio.to_thread(learner.warm_up)  # the first start compiles, which no transaction could wait for
@@ -116,7 +117,7 @@ class Worker:
             reachable = shared.following.reader.silent_for < UNREACHABLE_AFTER_S
             if vitals.ready and reachable != vitals.kafka_reachable:
                 log.warning("Kafka is reachable again" if reachable else "Kafka is not reachable; waiting for it")
-            vitals.kafka_reachable = reachable
+            vitals.kafka_reachable, vitals.trim_failing = reachable, shared.upkeep.trim_failing
             if not (reachable and app.rebalancing):
                 settled_at = time.monotonic()
             elif time.monotonic() - settled_at > STUCK_AFTER_S:

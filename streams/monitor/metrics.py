@@ -59,6 +59,7 @@ def _worker(vitals: Vitals) -> Iterator[Metric]:
     yield _gauge("pending_events", "Events held in the worker's partitions.", sum(vitals.pending.values()))
     yield _gauge("weights_age_seconds", "Time since the learner published the weights in use.", vitals.weights_age())
     yield _gauge("restoring_partitions", "Partitions being restored now.", vitals.restoring)
+    yield _gauge("trim_failing", "1 while old records cannot be deleted from the internal topics.", vitals.trim_failing)
     yield _counter("predictions", "Predictions committed.", vitals.predictions)
     yield _counter("rejects", "Records sent to the rejects topic.", rejects, by="reason")
     yield _counter("lost_records", "Input that retention removed before it was read.", vitals.lost_records)

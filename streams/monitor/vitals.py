@@ -79,7 +79,12 @@ class Vitals:
     restoring: int = 0
     """Partitions being restored now."""
 
-    started_at: float = field(default_factory=time.time)
+    trim_failing: bool = False
+    """Old records could not be deleted from the internal topics."""
+
+    now: Callable[[], float] = time.time
+    """The brokers' clock, once it is known."""
+    started_at: float = field(default_factory=time.monotonic)
     heartbeat: float = field(default_factory=time.monotonic)
 
     def beat(self) -> None:
@@ -97,4 +102,4 @@ class Vitals:
 
     def weights_age(self) -> float:
         """Seconds since the learner last vouched for the weights in use; since the start if it never has."""
-        return max(0.0, time.time() - (self.status.published_at if self.status else self.started_at))
+        return max(0.0, self.now() - self.status.published_at) if self.status else time.monotonic() - self.started_at

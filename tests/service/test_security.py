@@ -120,7 +120,9 @@ def test_a_wrong_password_is_named_but_not_shown(ensemble, mechanism):
 def test_a_broker_that_the_authority_did_not_sign_is_refused(ensemble):
     log_in(ensemble, "PLAIN")
     trustme.CA().cert_pem.write_to_path(ensemble.folder / "ca.pem")
-    assert "kafka.tls" in refusal(ensemble.run("status"))
+    message = refusal(ensemble.run("status"))
+    assert "kafka.tls" in message
+    assert "unable to get local issuer certificate" in message
 
 
 def test_with_no_right_to_create_topics_it_says_what_to_create_then_uses_them(ensemble):

@@ -134,7 +134,7 @@ class Intake(Stage):
     async def _pack(
         self, slices: list[Slice], watermarks: list[Watermark], records: dict[TopicPartition, list[Record]]
     ) -> None:
-        router = Router(self.config, self._decoder, self._ledgers, self._panel.accept, slices, time.time())
+        router = Router(self.config, self._decoder, self._ledgers, self._panel.accept, slices, self.shared.clock.now())
         for (topic, reason), count in router.rejected.items():
             self.vitals.rejected[topic] += count
             log.warning(
@@ -159,7 +159,7 @@ class Intake(Stage):
         if not span.backlog:
             input_.front = math.inf
         if span.records:
-            now, (topic, number), last = time.time(), span.partition, span.records[-1]
+            now, (topic, number), last = self.shared.clock.now(), span.partition, span.records[-1]
             stamps, possible = read_stamps(span.records, now)
             self.vitals.read[topic] += len(stamps)
             if len(possible) < len(stamps):
@@ -199,7 +199,7 @@ class Intake(Stage):
     async def _new_writer(self) -> Writer:
         await self.shared.upkeep.refresh()
         batch_bytes = min(ROUTED_BATCH_BYTES, self.shared.upkeep.topics.record_bytes["routed"])
-        writer = Writer(self.shared.client_options(), batch_bytes)
+        writer = self.shared.writer(batch_bytes)
         try:
             await writer.start([self.config.topic("routed")])
         except BaseException:

@@ -26,6 +26,8 @@ MEASURE_EVERY_S = 60
 MEASURE_AGAIN_S = 2
 """After a measurement that failed, or was not precise."""
 PRECISE_S = 1.0
+READINGS = 8
+"""When the offset has to change. The quickest of them sets it, within a few milliseconds."""
 NOTABLE_SKEW_S = 5.0
 
 
@@ -65,11 +67,15 @@ class ClusterClock:
             stack.push_async_callback(writer.close)
             await reader.start()
             await writer.start([self._place.topic])
-            _, end = (await reader.bounds([self._place]))[self._place]
-            before = time.monotonic()
-            await writer.mark(self._place)
-            stamp = await reader.marker_time(self._place, end, writer.producer_id)
-            self._adjust(stamp, before, time.monotonic())
+            offset = self._offset
+            for _ in range(READINGS):
+                _, end = (await reader.bounds([self._place]))[self._place]
+                before = time.monotonic()
+                await writer.mark(self._place)
+                stamp = await reader.marker_time(self._place, end, writer.producer_id)
+                self._adjust(stamp, before, time.monotonic())
+                if self._offset == offset:
+                    break
 
     def _adjust(self, stamp: float, before: float, after: float) -> None:
         """The broker's clock showed `stamp`, cut to the millisecond, between the monotonic times `before` and `after`.

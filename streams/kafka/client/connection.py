@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.errors import (
     GroupAuthorizationFailedError,
     KafkaError,
@@ -87,7 +89,7 @@ async def connected(config: Config, kind: type[Client], **options: Any) -> Async
         try:
             await client.start()
         except TROUBLE:
-            raise Unreachable(_cannot_connect(config)) from None
+            raise Unreachable(await _cannot_connect(config)) from None
         yield client
     except KafkaError as error:
         passing = error.retriable or isinstance(error, OffsetOutOfRangeError)  # as when a topic is trimmed meanwhile
@@ -97,11 +99,13 @@ async def connected(config: Config, kind: type[Client], **options: Any) -> Async
         await (client.stop() if hasattr(client, "stop") else client.close())
 
 
-def _cannot_connect(config: Config) -> str:
+async def _cannot_connect(config: Config) -> str:
     """aiokafka gives one error for a closed port, a certificate that it does not trust and a refused login."""
     if failure := token_failure(config):
         return f"cannot log in to Kafka: {failure}"
     kafka, suspects = config.kafka, ["kafka.brokers"]
+    if reason := await _tls_failure(config):
+        return f"cannot reach Kafka at {kafka.brokers} over TLS: {reason}; check kafka.brokers and kafka.tls"
     if kafka.tls:
         suspects.append("that kafka.tls trusts the broker's certificate")
     if kafka.sasl:
@@ -109,6 +113,22 @@ def _cannot_connect(config: Config) -> str:
     if len(suspects) == 1:
         suspects.append("or start a local broker with `reweigh broker`")
     return f"cannot reach Kafka at {kafka.brokers}; check {', '.join(suspects)}"
+
+
+async def _tls_failure(config: Config) -> str | None:
+    """Connect to the first broker once more, to learn what OpenSSL objects to."""
+    if not config.kafka.tls:
+        return None
+    options = client_options(config)
+    host, port, _ = collect_hosts(options["bootstrap_servers"], randomize=False)[0]
+    try:
+        connection = await create_conn(
+            host, port, ssl_context=options["ssl_context"], security_protocol="SSL", request_timeout_ms=3000
+        )
+    except TROUBLE as error:
+        return str(error) if isinstance(error, ssl.SSLError) else None
+    await connection.close()
+    return None
 
 
 def raise_if_forbidden(error: BaseException) -> None:

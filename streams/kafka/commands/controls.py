@@ -49,7 +49,9 @@ async def _append(config: Config, records: Sequence[Outcome]) -> int:
     """Return the offset that follows the records."""
     async with connected(config, AIOKafkaProducer, enable_idempotence=True) as producer:
         for record in records:
-            written = await producer.send_and_wait(config.topic("outcomes"), OUTCOME.encode(record), partition=0)
+            # With no timestamp, as a broker refuses one from a clock that is far ahead.
+            value = OUTCOME.encode(record)
+            written = await producer.send_and_wait(config.topic("outcomes"), value, partition=0, timestamp_ms=-1)
     return written.offset + 1
 
 

@@ -26,15 +26,13 @@ from reweigh.streams.core.ledger.ledger import Ledger, Transaction
 from reweigh.streams.core.scoring import score
 from reweigh.streams.core.topics.routed import ROUTED_BATCH
 from reweigh.streams.kafka.agents.stage import Shared, log
-from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS, TROUBLE
+from reweigh.streams.kafka.client.connection import TROUBLE
 from reweigh.streams.kafka.client.reader import Reader, Span
-from reweigh.streams.kafka.client.writer import Record, Writer
+from reweigh.streams.kafka.client.writer import Record
 from reweigh.streams.kafka.state import changelog
 from reweigh.streams.store import ChangelogPosition, RocksStore
 
 WRITES_TO = ("predictions", "rejects", "outcomes", "pending")
-PATIENCE_S = REQUEST_TIMEOUT_MS / 1000 + 2
-"""After one lost request, taking the partition again is quicker than the producer's own search for another broker."""
 IDLE_COMMIT_S = 600
 """Watermarks alone need no commit, but `routed` is trimmed only as far as the last one."""
 COMPACT_AFTER_DELETES = 1000
@@ -51,15 +49,14 @@ class LedgerPartition:
         self._topics = shared.upkeep.topics
         self._encoder = PredictionEncoder(config)
         batch_bytes = min(self._topics.record_bytes[role] for role in WRITES_TO)
-        self._writer = Writer(shared.client_options(), batch_bytes, f"{config.name}-ledger-{number}")
+        self._writer = shared.writer(batch_bytes, f"{config.name}-ledger-{number}")
         self._committed_at = time.monotonic()
         self._compaction: asyncio.Task[None] | None = None
 
     async def take(self, restores: asyncio.Semaphore) -> int:
         """Return the offset of `routed` to read from."""
         config, vitals = self._shared.config, self._shared.vitals
-        async with asyncio.timeout(PATIENCE_S):
-            await self._writer.start(map(config.topic, WRITES_TO))
+        await self._writer.start(map(config.topic, WRITES_TO))
         async with restores:
             began, reader = time.monotonic(), Reader(4 << 20, **self._shared.client_options())
             try:
@@ -89,8 +86,7 @@ class LedgerPartition:
             return
         identity, offset = self._store.position.identity, self._store.position.offset
         transaction = self.ledger.apply(batches, partial(score, self._shared.following.weights), span.end, offset)
-        async with asyncio.timeout(PATIENCE_S):
-            ends = await self._writer.commit(self._records(transaction, identity))
+        ends = await self._writer.commit(self._records(transaction, identity))
         self._store.write(transaction.changes, ChangelogPosition(identity, ends[self._pending]))
         self._committed_at = time.monotonic()
         self._shared.upkeep.needed_from |= {self.routed: span.end, self._pending: self.ledger.position.needed_from}
@@ -131,7 +127,7 @@ class LedgerPartition:
             vitals.rejects.update(reject.reason for reject in transaction.rejects)
         for predictions in transaction.predictions:
             vitals.predictions += len(predictions)
-            vitals.latency.observe(time.time() - predictions.events.stamp)
+            vitals.latency.observe(self._shared.clock.now() - predictions.events.stamp)
         for delays in transaction.label_delays:
             if len(delays):
                 vitals.label_delay.observe(delays)

@@ -5,6 +5,7 @@ import logging
 
 from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
+from aiokafka.errors import TopicAuthorizationFailedError
 
 from reweigh.streams.config import Config
 from reweigh.streams.kafka.client.connection import TROUBLE, client_options
@@ -21,12 +22,19 @@ class Upkeep:
         self.topics = topics
         self.needed_from: dict[TopicPartition, int] = {}
         """Stages set this once what makes earlier records needless is committed."""
+        self.trim_failing = False
         self._config = config
         self._admin = AIOKafkaAdminClient(**client_options(config), metadata_max_age_ms=METADATA_AGE_MS)
         self._trimmed: dict[TopicPartition, int] = {}
         self._refreshing = asyncio.Lock()
 
     async def run(self) -> None:
+        if (kept := self.topics.predictions_kept_s) < self._config.labels.ttl:
+            log.warning(
+                "%s keeps predictions for %.1f days, less than ttl. To audit them later, raise its retention.ms",
+                self._config.topic("predictions"),
+                kept / 86400,
+            )
         while True:
             await asyncio.sleep(TRIM_EVERY_S)
             due = {place: offset for place, offset in self.needed_from.items() if offset > self._trimmed.get(place, 0)}
@@ -36,9 +44,12 @@ class Upkeep:
                     await self._admin.start()
                     await self._admin.delete_records({place: RecordsToDelete(offset) for place, offset in due.items()})
                     self._trimmed |= due
+                self.trim_failing = False
             except TROUBLE as error:
                 self.needed_from = due | self.needed_from
-                log.warning("Could not delete old records from the internal topics: %r", error)
+                self.trim_failing = True
+                advice = "; grant Delete on them" if isinstance(error, TopicAuthorizationFailedError) else ""
+                log.warning("The internal topics grow, as old records cannot be deleted: %s%s", error, advice)
 
     async def refresh(self) -> None:
         """Read the topics' limits again. A write that failed may have met a new one."""
