@@ -21,7 +21,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
 @app.callback()
 def control(context: typer.Context, config: Annotated[Path, typer.Argument(help="The ensemble's TOML file.")]) -> None:
-    """Freeze, thaw, pin, bench, release or roll back."""
+    """Freeze, thaw, pin, bench, release, roll back, or accept a changed config."""
     from reweigh.streams.config import load_config
 
     context.obj = load_config(config)
@@ -87,6 +87,19 @@ def rollback(context: typer.Context, version: int) -> None:
     from reweigh.streams.kafka.commands.controls import send_roll_back
 
     _report(context.obj, send_roll_back(context.obj, version))
+
+
+@app.command()
+def accept(context: typer.Context) -> None:
+    """Make this config's ttl, silence and rule the ensemble's, whatever that discards."""
+    import asyncio
+
+    from reweigh.streams.core.settings import KeptSettings, describe_change
+    from reweigh.streams.kafka.commands.controls import send_accept
+
+    before = asyncio.run(send_accept(context.obj))
+    changes = describe_change(before, KeptSettings.of(context.obj)) if before else []
+    print(f"Changed {', '.join(changes)}." if changes else "Nothing changes.", "Workers can start with this config.")
 
 
 def _known(config: "Config", name: str) -> str:

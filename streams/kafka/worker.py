@@ -23,6 +23,7 @@ from reweigh.streams.kafka.client.driver import App, Group
 from reweigh.streams.kafka.client.topics import ensure_topics
 from reweigh.streams.kafka.commands.controls import send_seed
 from reweigh.streams.kafka.state.following import WeightsFollower
+from reweigh.streams.kafka.state.settings import check_settings, keep_settings
 from reweigh.streams.kafka.state.upkeep import Upkeep
 from reweigh.streams.monitor.http import serve
 from reweigh.streams.monitor.vitals import Vitals
@@ -63,8 +64,11 @@ class Worker:
         learner = new_learner(config)
         if seed is not None:
             learner.load(seed)  # a wrong file is refused before anything is written
+        has_settings = await check_settings(config)
         topics = await ensure_topics(config)
         check_size_limits(config, learner.weights(), topics.record_bytes)
+        if not has_settings:
+            await keep_settings(config)
         clock = ClusterClock(config)
         await clock.start()
         vitals.now = clock.now

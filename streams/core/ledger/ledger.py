@@ -126,8 +126,8 @@ class Ledger:
         """Return the rows not seen before, by kind."""
         new = defaultdict[type, list[tuple[Section, Any]]](list)
         for batch in batches:
-            self._check_task(batch.columns)
             for section in batch.sections:
+                self._check_task(batch.columns)
                 if rows := self._seen.new_in(section.topic, section.sources, section.rows):
                     rows = rows.aligned(batch.columns, self._columns) if isinstance(rows, EventRows) else rows
                     new[type(rows)].append((section, rows))

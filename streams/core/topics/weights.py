@@ -6,6 +6,7 @@ Writes to several keys are not atomic, so each value is a `Chunk`, and readers u
 |---|---|
 | `serving/INDEX` | the weights in use, with the ensemble's status; written several times a second |
 | `snapshot/OFFSET/VERSION/TIME/INDEX` | the learner's entire state; written seldom |
+| `settings/REVISION/RANDOM` | the settings that a config is checked against; one record, and no chunk |
 """
 
 from collections.abc import Iterable, Mapping
@@ -17,6 +18,7 @@ from reweigh.experts.formats import Format
 from reweigh.streams.core.learner.status import Status
 from reweigh.streams.core.topics.chunks import Chunk, ChunkAssembler, cut
 
+SETTINGS_PREFIX = b"settings/"
 KEEP_LATEST = 12
 KEEP_FIRST_OF = ((600, 6), (3600, 12), (86400, 7))
 """Also kept for rolling back: the first snapshot of each of the last six ten-minutes, twelve hours and seven days."""
@@ -86,7 +88,7 @@ class Follower:
         self._serving_chunks, self._snapshot_chunks = ChunkAssembler(), ChunkAssembler()
 
     def hear(self, key: bytes, value: bytes | None) -> None:
-        if value is None:
+        if value is None or key.startswith(SETTINGS_PREFIX):
             return
         chunk = CHUNK.decode(value)
         if kept := Kept.of(key):

@@ -10,12 +10,14 @@ from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.controls import Control
 from reweigh.streams.config import Config
 from reweigh.streams.core.learner.status import Status
+from reweigh.streams.core.settings import KeptSettings
 from reweigh.streams.core.topics.chunks import cut
 from reweigh.streams.core.topics.outcomes import OUTCOME, Order, Outcome, RollBack, Seed
 from reweigh.streams.core.topics.weights import read_snapshot, snapshots_in
 from reweigh.streams.kafka.client.connection import Unreachable, connected
 from reweigh.streams.kafka.client.topics import Topics, ensure_topics
 from reweigh.streams.kafka.state.published import follow_status, read_status, read_table
+from reweigh.streams.kafka.state.settings import accept_settings
 
 WAIT_FOR_LEARNER_S = 10
 
@@ -34,6 +36,12 @@ async def send_roll_back(config: Config, version: int) -> Status | None:
         raise UsageError(f"version {version} was not kept; choose one of the kept versions: {kept}")
     chunks = cut(whole[version], topics.record_bytes["outcomes"])
     return await _obeyed(config, await _append(config, [RollBack(chunk) for chunk in chunks]))
+
+
+async def send_accept(config: Config) -> KeptSettings | None:
+    """Return the settings that the ensemble had before."""
+    await ensure_topics(config)
+    return await accept_settings(config)
 
 
 async def send_seed(config: Config, topics: Topics, state: bytes) -> bool:

@@ -28,7 +28,7 @@ async def read_tail(reader: Reader, place: TopicPartition) -> Follower:
     return follower
 
 
-async def _has_weights_topic(config: Config) -> bool:
+async def has_weights_topic(config: Config) -> bool:
     async with connected(config, AIOKafkaAdminClient) as admin:
         return config.topic("weights") in await partition_counts(admin)
 
@@ -36,7 +36,7 @@ async def _has_weights_topic(config: Config) -> bool:
 @patiently
 async def read_status(config: Config) -> Status | None:
     """Return None if no learner has published yet."""
-    if not await _has_weights_topic(config):
+    if not await has_weights_topic(config):
         return None
     async with connected(config, Reader) as reader:
         serving = (await read_tail(reader, TopicPartition(config.topic("weights"), 0))).serving
