@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from reweigh.experts.adapters.panel import Panel
+from reweigh.streams.codecs import load_decoder, load_encoder
 from reweigh.streams.config import Config
 from reweigh.streams.core.learner.state import new_learner
 from reweigh.streams.core.topics.size_limits import check_size_limits
@@ -27,6 +28,8 @@ from reweigh.streams.kafka.state.settings import check_settings, keep_settings
 from reweigh.streams.kafka.state.upkeep import Upkeep
 from reweigh.streams.monitor.http import serve
 from reweigh.streams.monitor.vitals import Vitals
+from reweigh.streams.registry.client import RegistryClient
+from reweigh.streams.registry.schemas import SchemaCache
 from reweigh.streams.store import StateFolder, lock_folder
 
 FINISH_S, LEAVE_S = 5.0, 2.0
@@ -64,9 +67,14 @@ class Worker:
         learner = new_learner(config)
         if seed is not None:
             learner.load(seed)  # a wrong file is refused before anything is written
+        schemas = SchemaCache(RegistryClient(config.registry, config.folder)) if config.registry else None
+        decoder = load_decoder(config, schemas.schemas if schemas else None)
+        if schemas:
+            await schemas.check_login()
         has_settings = await check_settings(config)
+        encoder = await load_encoder(config)
         topics = await ensure_topics(config)
-        check_size_limits(config, learner.weights(), topics.record_bytes)
+        check_size_limits(config, learner.weights(), topics.record_bytes, encoder)
         if not has_settings:
             await keep_settings(config)
         clock = ClusterClock(config)
@@ -78,12 +86,13 @@ class Worker:
 
         app = self._app = App(config, clock.now)
         following, upkeep = WeightsFollower(config, vitals), Upkeep(config, topics)
-        shared = Shared(config, app, Group(app), vitals, following, upkeep, clock)
+        shared = Shared(config, app, Group(app), vitals, following, upkeep, clock, encoder)
         raw = {"key_type": bytes, "value_type": bytes, "key_serializer": "raw", "value_serializer": "raw"}
         changelog = app.topic(config.topic("weights"), acks=False, allow_empty=True, **raw)
         weights = app.Table("weights", key_type=bytes, value_type=bytes, partitions=1, changelog_topic=changelog)
         folder = StateFolder(self._state_dir, topics.partitions["routed"])
-        self._stages = [Intake(shared, panel), Ledgers(shared, folder, self._end), Learning(shared, weights)]
+        intake = Intake(shared, panel, decoder, schemas)
+        self._stages = [intake, Ledgers(shared, folder, self._end), Learning(shared, weights)]
         for stage in self._stages:
             self._add_agent(app, stage)
             await stage.reader.start()

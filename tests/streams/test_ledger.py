@@ -4,6 +4,7 @@ from itertools import permutations
 import pytest
 
 from reweigh.experts.errors import StateError, UsageError
+from reweigh.streams.core.codecs.predictions import PredictionEncoder
 from reweigh.streams.core.learner.state import LearnerState, new_learner
 from reweigh.streams.core.ledger.ledger import Ledger
 from reweigh.streams.core.ledger.waiting import MAX_WAITING_LABELS
@@ -178,9 +179,11 @@ def test_a_changed_task_or_partition_count_stops_the_ledger():
 def test_an_ensemble_whose_prediction_cannot_fit_its_topic_is_refused():
     config = make_config(experts={f"expert-{number}": {"field": "a"} for number in range(200)})
     limits = dict.fromkeys(("predictions", "routed", "outcomes"), 100_000)
-    check_size_limits(config, new_learner(config).weights(), limits)
+    check_size_limits(config, new_learner(config).weights(), limits, PredictionEncoder(config))
     with pytest.raises(UsageError, match=r"t-predictions.*max\.message\.bytes"):
-        check_size_limits(config, new_learner(config).weights(), limits | {"predictions": 16_000})
+        check_size_limits(
+            config, new_learner(config).weights(), limits | {"predictions": 16_000}, PredictionEncoder(config)
+        )
 
 
 @pytest.mark.parametrize(
@@ -203,7 +206,7 @@ def test_an_ensemble_whose_prediction_cannot_fit_its_topic_is_refused():
         ("events", {"id": 1, "time": 10**30, "a": float("nan")}, "bad_time"),
         ("labels", {"id": 1}, "bad_label"),
         ("labels", {"id": 1, "label": 2}, "bad_label"),
-        ("labels", {"id": 1, "label": "1"}, "bad_label"),
+        ("labels", {"id": 1, "label": "fraud"}, "bad_label"),
         ("labels", {"id": 1, "label": [1]}, "bad_label"),
         ("labels", {"id": 1, "label": float("nan")}, "bad_label"),
         ("labels", {"id": 1, "label": 1, "time": "yesterday"}, "bad_time"),

@@ -1,40 +1,38 @@
 """Decoding: users' records in, named columns out. Nothing past here knows what format a topic has."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import repeat
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reweigh.experts.adapters.fields import column_getter
+from reweigh.experts.adapters.fields import column_getter, getter
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.segment import segment_hash
 from reweigh.streams.config import Config
+from reweigh.streams.core.codecs.echo import EchoWriter
+from reweigh.streams.core.codecs.envelopes import Change, Fields
+from reweigh.streams.core.codecs.fields import DecoderFunction, FieldReader, InputRecord
+from reweigh.streams.core.codecs.formats.framing import Schemas
 from reweigh.streams.core.codecs.values import (
     MAX_MAGNITUDE,
     BadRecord,
     Reason,
-    check_echoes,
+    check_times,
     label_reader,
+    read_id,
     read_ids,
-    read_objects,
+    read_number,
     read_time,
     read_weight,
 )
 from reweigh.streams.core.columnar import Columnar
-from reweigh.streams.core.rows import Headers
 
 Decoded = TypeVar("Decoded", bound=Columnar)
-
-
-class InputRecord(Protocol):
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: Headers
 
 
 class DecodedEvents(Columnar):
@@ -46,7 +44,7 @@ class DecodedEvents(Columnar):
     echo: list[bytes | None] | None
     segment: NDArray[np.uint64]
     context: Floats
-    fields: list[dict[str, Any]]
+    fields: list[Fields]
 
 
 class DecodedLabels(Columnar):
@@ -62,90 +60,181 @@ class DecodedAnswers(Columnar):
     """Not yet checked or scaled."""
 
 
+class Sifted(NamedTuple, Generic[Decoded]):
+    """A batch of records, by position. One that is neither good nor bad was skipped, as a Debezium delete is."""
+
+    columns: Decoded | None
+    """Of the good records, if there are any."""
+    good: Sequence[int]
+    bad: dict[int, BadRecord]
+    bad_fields: dict[int, Fields]
+    """The fields of the bad records that have any."""
+
+
 class Decoder:
-    """Reads an ensemble's input topics. Each method takes one or more records, and raises `BadRecord` if any is bad."""
+    """Reads an ensemble's input topics.
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        self._read_label = label_reader(config.target)
+    `schemas` is None if there is no registry. `functions` has the `decoder` of each topic whose config names one.
+    """
 
-    def events(self, records: Sequence[InputRecord]) -> DecodedEvents:
-        names, events = self._config.events, _objects(records)
+    def __init__(
+        self, config: Config, schemas: Schemas | None = None, functions: Mapping[str, DecoderFunction] | None = None
+    ) -> None:
+        self._config, self._echo = config, EchoWriter(config)
+        self._labels = {topic: config.labels.fields_of(topic) for topic in config.label_topics}
+        self._read_label = {topic: label_reader(config.target, names) for topic, names in self._labels.items()}
+        self._answers = {expert.topic: expert for expert in config.topic_experts.values()}
+        self._readers: dict[str, FieldReader] = {}
+
+        def add(topic: str, names: list[str], on_change: Callable[..., Fields | None], keep_all: bool = False) -> None:
+            self._readers[topic] = FieldReader(topic, names, on_change, schemas, (functions or {}).get(topic), keep_all)
+
+        calls_models = len(config.field_experts) + len(config.topic_experts) < len(config.experts)
+        add(config.events_topic, _event_names(config), _event_change, keep_all=calls_models)
+        for topic, label in self._labels.items():
+            add(topic, [label.id, label.label, label.time, label.weight], partial(self._label_change, topic))
+        for topic, expert in self._answers.items():
+            add(topic, [expert.id, expert.prediction], _answer_change)
+
+    def schema_ids(self, topic: str, records: Sequence[InputRecord]) -> set[int]:
+        """Return what must be in `schemas` before these records are decoded."""
+        return self._readers[topic].schema_ids(records)
+
+    def events(self, records: Sequence[InputRecord]) -> Sifted[DecodedEvents]:
+        return self._sift(self._config.events_topic, records, self._event_columns)
+
+    def labels(self, topic: str, records: Sequence[InputRecord]) -> Sifted[DecodedLabels]:
+        return self._sift(topic, records, lambda labels, _: self._label_columns(topic, labels))
+
+    def answers(self, topic: str, records: Sequence[InputRecord]) -> Sifted[DecodedAnswers]:
+        return self._sift(topic, records, lambda answers, _: self._answer_columns(topic, answers))
+
+    def bad_label_keys(
+        self, topic: str, records: Sequence[InputRecord], labels: Sifted[DecodedLabels]
+    ) -> dict[int, bytes]:
+        """Return the ids of the bad labels by position, where they can be read: perhaps in the key or a header."""
+        keys = {}
+        for at in labels.bad:
+            with suppress(BadRecord):
+                fields = labels.bad_fields.get(at) or self._readers[topic].key_and_headers(records[at])
+                keys[at] = read_id(getter(self._labels[topic].id)(fields))
+        return keys
+
+    def _sift(
+        self,
+        topic: str,
+        records: Sequence[InputRecord],
+        columns_of: Callable[[list[Fields], Sequence[InputRecord]], Decoded],
+    ) -> Sifted[Decoded]:
+        """Columns are made a batch at a time. One with a bad record in it is halved, until the bad ones stand alone."""
+        fields, positions, bad = self._readers[topic].read(records)
+        if len(positions) < len(records):
+            records = [records[at] for at in positions]
+        parts: list[Decoded] = []
+        bad_fields = {}
+        spans = [(0, len(fields))] if fields else []
+        while spans:
+            start, stop = spans.pop()
+            try:
+                parts.append(columns_of(fields[start:stop], records[start:stop]))
+            except BadRecord as error:
+                if stop - start == 1:
+                    bad[positions[start]], bad_fields[positions[start]] = error, fields[start]
+                else:
+                    spans += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
+        good = [at for at in positions if at not in bad_fields] if bad_fields else positions
+        return Sifted(type(parts[0]).join(parts) if parts else None, good, dict(sorted(bad.items())), bad_fields)
+
+    def _event_columns(self, events: list[Fields], records: Sequence[InputRecord]) -> DecodedEvents:
+        names = self._config.events
         ids, times = _column(events, names.id), _column(events, names.time)
-        keys = read_ids(ids)
-        check_echoes(times)
-        segments = map(segment_hash, column_getter(names.segment)(events)) if names.segment else repeat(0)
+        keys = _keys(ids, names.id)
+        check_times(times)
+        segments = map(segment_hash, _column(events, names.segment)) if names.segment else repeat(0)
         return DecodedEvents(
             key=keys,
-            id_is_number=np.fromiter(map(isinstance, ids, repeat(int)), np.bool_, len(ids)),
+            id_is_number=~np.fromiter(map(isinstance, ids, repeat(str)), np.bool_, len(ids)),
             time=times,
-            echo=None,
+            echo=self._echo.column(events, records),
             segment=np.fromiter(segments, np.uint64, len(events)),
             context=_context(events, self._config.learner.context_fields),
             fields=events,
         )
 
-    def labels(self, topic: str, records: Sequence[InputRecord]) -> DecodedLabels:
-        labels = _objects(records)
-        keys = read_ids(_column(labels, self._config.labels.id))
-        try:
-            written = [label["label"] for label in labels]
-        except KeyError:
-            raise BadRecord(Reason.BAD_LABEL, "the record has no label; null withdraws an event") from None
-        outputs = self._config.outputs
+    def _label_columns(self, topic: str, labels: list[Fields]) -> DecodedLabels:
+        names, read_label, outputs = self._labels[topic], self._read_label[topic], self._config.outputs
+        keys = _keys(_column(labels, names.id), names.id)
+        if names.constant is not None:
+            written = [None if _DELETED in label else names.constant for label in labels]
+        elif _lacks(labels, names.label, written := _column(labels, names.label)):
+            raise BadRecord(Reason.BAD_LABEL, f"the record has no label in {names.label}; null withdraws an event")
         null = [math.nan] * outputs if outputs > 1 else math.nan
-        values = [null if value is None else self._read_label(value) for value in written]
-        times = [math.nan if time is None else read_time(time) for time in _column(labels, "time")]
-        weights = [1.0 if weight is None else read_weight(weight) for weight in _column(labels, "weight")]
+        values = [null if value is None else read_label(value) for value in written]
+        times = [math.nan if time in (None, "") else read_time(time) for time in _column(labels, names.time)]
+        weights = [1.0 if weight in (None, "") else read_weight(weight) for weight in _column(labels, names.weight)]
         return DecodedLabels(keys, np.array(times), np.array(weights), np.array(values).reshape(len(keys), outputs))
 
-    def label_key(self, topic: str, record: InputRecord) -> bytes:
-        """Read only the id of a label, which may be bad in other ways."""
-        return read_ids(_column(_objects([record]), self._config.labels.id))[0]
+    def _answer_columns(self, topic: str, answers: list[Fields]) -> DecodedAnswers:
+        names = self._answers[topic]
+        keys, written = _keys(_column(answers, names.id), names.id), _column(answers, names.prediction)
+        if _lacks(answers, names.prediction, written):
+            raise BadRecord(Reason.NO_PREDICTION, f"an answer needs the field {names.prediction}")
+        return DecodedAnswers(keys, written)
 
-    def answers(self, topic: str, records: Sequence[InputRecord]) -> DecodedAnswers:
-        answers = _objects(records)
-        keys = read_ids(_column(answers, "id"))
-        if not all("prediction" in answer for answer in answers):
-            raise BadRecord(Reason.NO_PREDICTION, "an answer needs the field prediction")
-        return DecodedAnswers(keys, _column(answers, "prediction"))
-
-
-def decode_the_good(
-    decode: Callable[[Sequence[InputRecord]], Decoded], records: Sequence[InputRecord]
-) -> tuple[Decoded | None, dict[int, BadRecord]]:
-    """Return the good records' columns, if there are any, and what is wrong with the others, by position.
-
-    A batch with a bad record in it is decoded again in halves, until the bad ones stand alone.
-    """
-    parts: list[Decoded] = []
-    bad: dict[int, BadRecord] = {}
-    spans = [(0, len(records))]
-    while spans:
-        start, stop = spans.pop()
-        try:
-            parts.append(decode(records[start:stop]))
-        except BadRecord as error:
-            if stop - start == 1:
-                bad[start] = error
-            else:
-                spans += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
-    return type(parts[0]).join(parts) if parts else None, bad
+    def _label_change(self, topic: str, fields: Fields, change: Change) -> Fields | None:
+        """An update is a correction, and a delete withdraws the label, if the database says whose it was."""
+        if change is not Change.DELETE:
+            return None if change is Change.NO_ROW else fields
+        names = self._labels[topic]
+        if not names.id.startswith("@") and getter(names.id)(fields) in (None, ""):
+            return None
+        return fields | dict.fromkeys((names.label, names.time, names.weight, _DELETED))
 
 
-def _objects(records: Sequence[InputRecord]) -> list[dict[str, Any]]:
-    return read_objects([record.value for record in records])
+_DELETED = "@deleted"
+"""Marks the fields of a deleted label."""
 
 
-def _column(objects: list[dict[str, Any]], name: str) -> list[Any]:
-    return list(map(dict.get, objects, repeat(name)))
+def _event_change(fields: Fields, change: Change) -> Fields | None:
+    """A payment that is updated is no new payment, and its row may by then give its label away."""
+    return fields if change is Change.INSERT else None
 
 
-def _context(events: list[dict[str, Any]], fields: Sequence[str]) -> Floats:
+def _answer_change(fields: Fields, change: Change) -> Fields | None:
+    return fields if change in (Change.INSERT, Change.UPDATE) else None
+
+
+def _event_names(config: Config) -> list[str]:
+    events = config.events
+    names = [events.id, events.time, events.segment, *events.carry, *config.learner.context_fields]
+    names += [expert.field for expert in config.field_experts.values()]
+    names += [name for expert in config.experts.values() for name in getattr(expert, "features", None) or ()]
+    return [name for name in names if name is not None]
+
+
+def _column(objects: list[Fields], name: str) -> list[Any]:
+    return column_getter(name)(objects) if "." in name else list(map(dict.get, objects, repeat(name)))
+
+
+def _keys(ids: list[Any], name: str) -> list[bytes]:
+    try:
+        return read_ids(ids)
+    except BadRecord as error:
+        raise BadRecord(error.reason, f"{error} (the field {name})") from None
+
+
+def _lacks(objects: list[Fields], name: str, column: list[Any]) -> bool:
+    """Say whether a None in this column stands for a field that is missing, and not for a null."""
+    if None not in column:
+        return False
+    parent, _, last = name.rpartition(".")
+    holders = [(fields, getter(parent)(fields)) for fields, value in zip(objects, column, strict=True) if value is None]
+    return not all(name in fields or (type(holder) is dict and last in holder) for fields, holder in holders)
+
+
+def _context(events: list[Fields], fields: Sequence[str]) -> Floats:
     context = np.full((len(events), len(fields)), np.nan)
     for column, name in enumerate(fields):
-        context[:, column] = [
-            value if isinstance(value, int | float) and abs(value) <= MAX_MAGNITUDE else np.nan
-            for value in column_getter(name)(events)
-        ]
+        numbers = [value if isinstance(value, int | float) else read_number(value) for value in _column(events, name)]
+        context[:, column] = [number if abs(number) <= MAX_MAGNITUDE else np.nan for number in numbers]
     return context

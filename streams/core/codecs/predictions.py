@@ -5,7 +5,7 @@ building and encoding a dictionary for each event.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -16,6 +16,8 @@ import orjson
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task
 from reweigh.streams.config import Config
+from reweigh.streams.core.codecs.avro_predictions import AvroWriter
+from reweigh.streams.core.codecs.echo import read_echoes
 from reweigh.streams.core.rows import EventRows, Headers
 from reweigh.streams.core.scoring import Predictions
 
@@ -27,14 +29,42 @@ _NEEDS_ESCAPING = re.compile(rb'["\\\x00-\x1f]')
 
 
 class PredictionEncoder:
-    def __init__(self, config: Config) -> None:
-        self._task = config.target
-        self._by_expert = _object(list(config.experts))
+    """`models` has the version of each expert that has one. With a `schema_id`, records are in Avro."""
+
+    def __init__(self, config: Config, models: Mapping[str, str] | None = None, schema_id: int | None = None) -> None:
+        self._task, experts = config.target, list(config.experts)
+        self._by_expert = _object(experts)
+        self._models = b',"models":' + orjson.dumps(dict(models)).replace(b"%", b"%%") if models else b""
+        self._carries, self._keeps_key = bool(config.events.carry), config.predictions.key == "event"
+        self._avro = None if schema_id is None else AvroWriter(self._task, experts, models or {}, schema_id)
 
     def records(self, predictions: Predictions) -> list[OutputRecord]:
-        return list(zip(predictions.events.key, self.json(predictions), repeat([])))
+        events = predictions.events
+        carried = self._carried(events)
+        values = self._avro.values(predictions, None, carried) if self._avro else self._json(predictions, carried)
+        return self._records(events.key, values, events.echo)
+
+    def records_of_replies(
+        self, ids: list[bytes], replies: list[bytes], echoes: list[bytes | None] | None
+    ) -> list[OutputRecord]:
+        """The same, for predictions that were already written by `json`."""
+        return self._records(ids, list(map(self._avro.from_json, replies)) if self._avro else replies, echoes)
 
     def json(self, predictions: Predictions) -> list[bytes]:
+        """Whatever format the topic has."""
+        return self._json(predictions, self._carried(predictions.events))
+
+    def _records(self, ids: list[bytes], values: list[bytes], column: list[bytes | None] | None) -> list[OutputRecord]:
+        if not column and not self._keeps_key:
+            return list(zip(ids, values, repeat([])))
+        echoes = read_echoes(column, len(ids))
+        keys: Sequence[bytes | None] = [echo.key for echo in echoes] if self._keeps_key else ids
+        return list(zip(keys, values, [echo.headers for echo in echoes], strict=True))
+
+    def _carried(self, events: EventRows) -> list[bytes | None] | None:
+        return [echo.event for echo in read_echoes(events.echo, len(events))] if self._carries else None
+
+    def _json(self, predictions: Predictions, carried: list[bytes | None] | None) -> list[bytes]:
         task, events, weights = self._task, predictions.events, predictions.weights
         if (weights == weights[0]).all():
             shown_weights = [self._by_expert % tuple(_numbers(weights[0]))] * len(events)
@@ -46,9 +76,17 @@ class PredictionEncoder:
         if predictions.lower is not None and predictions.upper is not None:
             template.append(b',"lower":%b,"upper":%b')
             columns += [_vectors(task, predictions.lower), _vectors(task, predictions.upper)]
-        template += [b',"experts":', self._by_expert, b',"weights":%%b,"version":%d}' % predictions.version]
+        template += [
+            b',"experts":',
+            self._by_expert,
+            b',"weights":%%b,"version":%d' % predictions.version,
+            self._models,
+        ]
         columns += [*(_vectors(task, answers) for answers in events.answers.swapaxes(0, 1)), shown_weights]
-        return _fill(b"".join(template), *columns)
+        if carried is not None:
+            template.append(b',"event":%b')
+            columns.append([event or b"null" for event in carried])
+        return _fill(b"".join(template) + b"}", *columns)
 
 
 def _ids(events: EventRows) -> tuple[bytes, list[bytes]]:

@@ -1,25 +1,29 @@
-"""Reading the values in users' records: JSON, ids, times and labels."""
+"""Reading the values in users' records: ids, times, weights and labels. A number may be written as text."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
 import orjson
-from pydantic_core import from_json
 
+from reweigh.experts.adapters.answers import number_in
 from reweigh.experts.lifecycle import LabelValue
+from reweigh.experts.spelling import code_of, without_point
 from reweigh.experts.task import Task
+from reweigh.streams.config import LabelFields
 
 MAX_ID_BYTES = 1024
-MAX_TIME_CHARACTERS = 64
-MAX_ECHO_BYTES = 256
+MAX_TIME_BYTES = 256
+MAX_DECIMAL_BYTES = 512
 MAX_MAGNITUDE = 1e100
 """Of a label. Its square, summed over any stream, still fits a float."""
 MAX_WEIGHT = 1e15
 MILLISECONDS_FROM = 1e11
-"""As seconds this is the year 5138, and as milliseconds 1973."""
+"""As seconds this is the year 5138, and as milliseconds 1973. Each finer unit starts a thousand times higher."""
+TRUTHS = dict.fromkeys(("1", "true", "yes", "y"), 1.0) | dict.fromkeys(("0", "false", "no", "n"), 0.0)
 
 
 class Reason(StrEnum):
@@ -27,10 +31,15 @@ class Reason(StrEnum):
 
     TOMBSTONE = "tombstone"
     BAD_JSON = "bad_json"
+    NO_REGISTRY = "no_registry"
+    BAD_SCHEMA = "bad_schema"
+    BAD_ENCODING = "bad_encoding"
+    DECODER_FAILED = "decoder_failed"
     NOT_AN_OBJECT = "not_an_object"
     NO_ID = "no_id"
     BAD_ID = "bad_id"
     BAD_TIME = "bad_time"
+    TOO_LARGE = "too_large"
     BAD_LABEL = "bad_label"
     BAD_WEIGHT = "bad_weight"
     NO_PREDICTION = "no_prediction"
@@ -40,49 +49,29 @@ class Reason(StrEnum):
 
 
 class BadRecord(Exception):
+    """The detail never quotes the record."""
+
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
 
 
-def read_objects(values: list[Any]) -> list[dict[str, Any]]:
-    with suppress(orjson.JSONDecodeError):
-        objects = list(map(orjson.loads, values))
-        if set(map(type, objects)) == {dict}:
-            return objects
-    return list(map(_read_object, values))
-
-
-def _read_object(value: bytes | None) -> dict[str, Any]:
-    if value is None:
-        raise BadRecord(Reason.TOMBSTONE, "the record has no value")
-    try:
-        fields = orjson.loads(value)
-    except orjson.JSONDecodeError as error:
-        # Python's json writes a failed model's score as NaN or Infinity. That costs the answer, not the event.
-        try:
-            fields = from_json(value, allow_inf_nan=True)
-        except ValueError:
-            raise BadRecord(Reason.BAD_JSON, str(error)) from None
-    if type(fields) is not dict:
-        raise BadRecord(Reason.NOT_AN_OBJECT, "the value must be a JSON object")
-    return fields
-
-
 def read_ids(written: list[Any]) -> list[bytes]:
     if set(map(type, written)) == {str}:
         keys = list(map(str.encode, written))
-        if all(keys) and max(map(len, keys)) <= MAX_ID_BYTES:
+        if all(keys) and max(map(len, keys)) <= MAX_ID_BYTES and b".0" not in b"".join(keys):
             return keys
     return list(map(read_id, written))
 
 
 def read_id(written: object) -> bytes:
-    """Return the one spelling of an id: `7` and `"7"` give the same bytes."""
+    """Return the one spelling of an id: `7`, `7.0`, `"7"` and `"7.0"` give the same bytes."""
     if type(written) is str:
-        key = written.encode()
+        key = without_point(written).encode()
     elif type(written) is int and -(2**63) <= written < 2**64:
         key = b"%d" % written
+    elif type(written) is float and written.is_integer() and abs(written) < 2**53:  # beyond, digits may have been lost
+        key = b"%d" % int(written)
     elif written is None:
         raise BadRecord(Reason.NO_ID, "the record has no id")
     else:
@@ -92,50 +81,74 @@ def read_id(written: object) -> bytes:
     return key
 
 
+def read_number(written: object) -> float:
+    """Return NaN for anything else."""
+    try:
+        return number_in(written)
+    except (ValueError, OverflowError):
+        return math.nan
+
+
 def read_time(written: object) -> float:
-    """Return epoch seconds, from epoch seconds or milliseconds, or ISO 8601, which is UTC if it names no zone."""
-    if (type(written) is float or type(written) is int) and abs(written) < 1000 * MILLISECONDS_FROM:
-        return written / 1000 if abs(written) >= MILLISECONDS_FROM else float(written)
-    if type(written) is str and len(written) <= MAX_TIME_CHARACTERS:
-        try:
-            moment = datetime.fromisoformat(written)
+    """Return epoch seconds, from an epoch time in any unit down to nanoseconds, or ISO 8601, by default in UTC."""
+    is_compact_date = type(written) is str and len(written) == len("20260131") and written.isdecimal()
+    if not is_compact_date and not math.isnan(number := read_number(written)):
+        for per_second in (1, 1e3, 1e6, 1e9):
+            if abs(number) < MILLISECONDS_FROM * per_second:
+                return number / per_second
+    elif type(written) is str and len(written) <= MAX_TIME_BYTES:
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(_as_iso(written))
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        except ValueError:
-            pass
-    raise BadRecord(Reason.BAD_TIME, "time must be epoch seconds or milliseconds, or ISO 8601")
+    raise BadRecord(Reason.BAD_TIME, "time must be an epoch time, in seconds or a finer unit, or ISO 8601")
 
 
-def check_echoes(written: list[Any]) -> None:
-    """Check events' times, which are only echoed, and so may be any small values."""
+def _as_iso(text: str) -> str:
+    """BigQuery ends a time with ` UTC`, Java with `[Europe/Paris]`, and Snowflake puts a space before the offset."""
+    text = text.strip().partition("[")[0].removesuffix("UTC").removesuffix("GMT").rstrip()
+    return text.replace("/", "-").replace(" +", "+").replace(" -", "-").replace(" Z", "Z")
+
+
+def check_times(written: list[Any]) -> None:
+    """Check events' times, which are only repeated in their predictions, and so may be any small values."""
     with suppress(orjson.JSONEncodeError):
-        if set(map(type, written)) <= {float} or max(map(len, map(orjson.dumps, written))) <= MAX_ECHO_BYTES:
+        if set(map(type, written)) <= {float} or max(map(len, map(orjson.dumps, written))) <= MAX_TIME_BYTES:
             return
-    raise BadRecord(Reason.BAD_TIME, f"an event's time may take at most {MAX_ECHO_BYTES} bytes")
+    raise BadRecord(Reason.BAD_TIME, f"an event's time may take at most {MAX_TIME_BYTES} bytes")
 
 
 def read_weight(written: object) -> float:
-    if (type(written) is float or type(written) is int) and 0 <= written <= MAX_WEIGHT:
-        return float(written)
+    if 0 <= (weight := read_number(written)) <= MAX_WEIGHT:
+        return weight
     raise BadRecord(Reason.BAD_WEIGHT, f"weight must be a number from 0 to {MAX_WEIGHT:g}")
 
 
-def label_reader(task: Task) -> Callable[[Any], LabelValue]:
+def label_reader(task: Task, fields: LabelFields | None = None) -> Callable[[Any], LabelValue]:
     """Return the function that checks a label of this task. The label must not be null."""
     positions = {name: float(position) for position, name in enumerate(task.classes)}
+    codes = dict.fromkeys(fields.positive, 1.0) | dict.fromkeys(fields.negative, 0.0) if fields else {}
 
     def binary(written: Any) -> float:
         if written == 0 or written == 1:
             return float(written)
-        raise BadRecord(Reason.BAD_LABEL, "a binary label must be 0, 1, false, true or null")
+        if type(written) is str and (truth := TRUTHS.get(code_of(written).lower())) is not None:
+            return truth
+        raise BadRecord(Reason.BAD_LABEL, "a binary label must be 0, 1, false, true or null; list codes in `positive`")
+
+    def coded(written: Any) -> float:
+        if isinstance(written, str | int | float) and (meaning := codes.get(code_of(written))) is not None:
+            return meaning
+        raise BadRecord(Reason.BAD_LABEL, "the label is in neither `positive` nor `negative`")
 
     def multiclass(written: Any) -> float:
-        if type(written) in (str, int) and str(written) in positions:
-            return positions[str(written)]
+        for name in (str(written), code_of(written)) if isinstance(written, str | int | float) else ():
+            if name in positions:
+                return positions[name]
         raise BadRecord(Reason.BAD_LABEL, "the label is not one of the config's classes")
 
     def number(written: Any) -> float:
-        if type(written) in (float, int) and abs(written) <= MAX_MAGNITUDE:
-            return float(written)
+        if abs(value := written if type(written) is float else read_number(written)) <= MAX_MAGNITUDE:
+            return value
         raise BadRecord(Reason.BAD_LABEL, f"the label must be a number within ±{MAX_MAGNITUDE:g}")
 
     def vector(written: Any) -> list[float]:
@@ -145,4 +158,20 @@ def label_reader(task: Task) -> Callable[[Any], LabelValue]:
 
     if task.kind == "regression":
         return number if task.outputs == 1 else vector
-    return binary if task.kind == "binary" else multiclass
+    return multiclass if task.kind == "multiclass" else coded if codes else binary
+
+
+def decimal_number(unscaled: bytes, scale: int) -> int | float:
+    """Read Java's BigDecimal: a two's complement integer, times ten to the minus `scale`."""
+    if len(unscaled) > MAX_DECIMAL_BYTES:
+        raise ValueError("the decimal is too long")
+    whole = int.from_bytes(unscaled, signed=True)
+    return whole if not scale and -(2**63) <= whole < 2**64 else float(f"{whole}e{-scale}")
+
+
+def iso_date(days: int) -> str | None:
+    """Return None for a day that no calendar has, which is how databases write an infinite date."""
+    try:
+        return (date(1970, 1, 1) + timedelta(days)).isoformat()
+    except OverflowError:
+        return None

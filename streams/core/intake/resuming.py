@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from zlib import crc32
 
-from reweigh.streams.core.codecs.decoding import InputRecord
+from reweigh.streams.core.codecs.fields import InputRecord
 from reweigh.streams.core.topics.routed import InputPosition
 
 

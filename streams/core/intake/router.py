@@ -2,8 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
 from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -15,8 +13,8 @@ from numpy.typing import NDArray
 from reweigh.experts.formats import encode
 from reweigh.experts.learning.steps import Floats
 from reweigh.streams.config import Config
-from reweigh.streams.core.codecs.decoding import Decoded, DecodedEvents, Decoder, InputRecord, decode_the_good
-from reweigh.streams.core.codecs.values import BadRecord
+from reweigh.streams.core.codecs.decoding import DecodedEvents, Decoder, Sifted
+from reweigh.streams.core.codecs.fields import InputRecord
 from reweigh.streams.core.intake.stamps import CLOCK_SKEW_S
 from reweigh.streams.core.rows import (
     AnswerRows,
@@ -61,8 +59,12 @@ class _Input(NamedTuple):
         )
         return cls(slices[0].topic, [slice_.source for slice_ in slices], records, places)
 
-    def only(self, chosen: NDArray[np.intp]) -> "_Input":
-        return self._replace(records=[self.records[at] for at in chosen.tolist()], places=self.places[chosen])
+    def only(self, chosen: Sequence[int]) -> "_Input":
+        """`chosen` is in order."""
+        if len(chosen) == len(self.records):
+            return self
+        places = self.places[np.array(chosen, np.intp)]
+        return self._replace(records=[self.records[at] for at in chosen], places=places)
 
     @property
     def first_columns(self) -> tuple[NDArray[np.int64], NDArray[np.int64], Floats]:
@@ -103,6 +105,8 @@ class Router:
         self.events: list[dict[str, Any]] = []
         self.rejected: Counter[tuple[str, str]] = Counter()
         """By topic and reason."""
+        self.skipped: Counter[str] = Counter()
+        """By topic."""
         self.future_times: Counter[str] = Counter()
         """Labels whose `time` was in the future, by topic."""
         self._config, self._decoder, self._partitions = config, decoder, partitions
@@ -129,49 +133,46 @@ class Router:
         return {partition: RoutedBatch(columns, self._sections[partition], watermarks) for partition in partitions}
 
     def _take_events(self, input_: _Input) -> None:
-        good, events, _ = self._decode(input_, self._decoder.events)
-        if events:
+        sifted = self._decoder.events(input_.records)
+        good = self._reject_the_bad(input_, sifted)
+        if events := sifted.columns:
             self.events, self._unanswered = events.fields, (good, events)
 
     def _take_labels(self, input_: _Input, now: float) -> None:
-        good, labels, bad = self._decode(input_, partial(self._decoder.labels, input_.topic))
-        if labels:
+        sifted = self._decoder.labels(input_.topic, input_.records)
+        good = self._reject_the_bad(input_, sifted)
+        if labels := sifted.columns:
             # A label's time orders corrections, so one from the future could never be corrected.
             future = labels.time > now + CLOCK_SKEW_S
             self.future_times[input_.topic] += int(np.count_nonzero(future))
             time = np.where(future, good.places.stamp, labels.time)
             rows = LabelRows(*good.first_columns, labels.key, time, labels.weight, labels.value, good.originals)
             self._route(good, rows, labels.key)
-        keys = {}
-        for at in bad if self._config.silence == "negative" else ():
-            with suppress(BadRecord):
-                keys[at] = self._decoder.label_key(input_.topic, input_.records[at])
-        if keys:
-            named = input_.only(np.array(list(keys)))
+        silence_teaches = self._config.silence == "negative"
+        if silence_teaches and (keys := self._decoder.bad_label_keys(input_.topic, input_.records, sifted)):
+            named = input_.only(list(keys))
             self._route(named, RejectedLabelRows(*named.first_columns, list(keys.values())), list(keys.values()))
 
     def _take_answers(self, input_: _Input, accept: Accept) -> None:
-        good, answers, _ = self._decode(input_, partial(self._decoder.answers, input_.topic))
-        if answers:
+        sifted = self._decoder.answers(input_.topic, input_.records)
+        good = self._reject_the_bad(input_, sifted)
+        if answers := sifted.columns:
             expert = next(name for name, topic in self._config.answer_topics.items() if topic == input_.topic)
             checked = accept(expert, answers.answer)
             self._route(
                 good, AnswerRows(*good.first_columns, answers.key, [expert] * len(answers), checked), answers.key
             )
 
-    def _decode(
-        self, input_: _Input, decode: Callable[[Sequence[InputRecord]], Decoded]
-    ) -> tuple[_Input, Decoded | None, list[int]]:
-        """Route the bad records to rejects. Return the good ones, their columns, and the bad ones' positions."""
-        decoded, errors = decode_the_good(decode, input_.records)
-        if not errors:
-            return input_, decoded, []
-        bad = input_.only(np.array(list(errors)))
-        reasons, details = [error.reason.value for error in errors.values()], [str(e)[:200] for e in errors.values()]
-        self.rejected.update((input_.topic, reason) for reason in reasons)
-        came_from = [b"%d" % bad.sources[source].partition for source in bad.places.source.tolist()]
-        self._route(bad, RejectRows(*bad.first_columns, reasons, details, bad.originals), came_from)
-        return input_.only(np.delete(np.arange(len(input_.records)), list(errors))), decoded, list(errors)
+    def _reject_the_bad(self, input_: _Input, sifted: Sifted[Any]) -> _Input:
+        """Return the good records."""
+        self.skipped[input_.topic] += len(input_.records) - len(sifted.good) - len(sifted.bad)
+        if sifted.bad:
+            bad, errors = input_.only(list(sifted.bad)), sifted.bad.values()
+            reasons, details = [error.reason.value for error in errors], [str(error)[:200] for error in errors]
+            self.rejected.update((input_.topic, reason) for reason in reasons)
+            came_from = [b"%d" % bad.sources[source].partition for source in bad.places.source.tolist()]
+            self._route(bad, RejectRows(*bad.first_columns, reasons, details, bad.originals), came_from)
+        return input_.only(sifted.good)
 
     def _route(self, input_: _Input, rows: AnyRows, keys: list[bytes]) -> None:
         partitions = partitions_of(keys, self._partitions)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reweigh.experts.learning.steps import Floats
-from reweigh.streams.core.codecs.decoding import InputRecord
+from reweigh.streams.core.codecs.fields import InputRecord
 
 EARLIEST_S = 1e8
 """March 1973. Below it are -1 for "none", other negative numbers, and seconds written in place of milliseconds."""

@@ -9,9 +9,10 @@ from reweigh.experts.errors import UsageError
 from reweigh.experts.formats import encode
 from reweigh.experts.learning.predictor import Predictor
 from reweigh.streams.config import Config
+from reweigh.streams.core.codecs.echo import EchoWriter
 from reweigh.streams.core.codecs.predictions import PredictionEncoder
-from reweigh.streams.core.codecs.values import MAX_ECHO_BYTES, MAX_ID_BYTES
-from reweigh.streams.core.rows import EventColumns, EventRows
+from reweigh.streams.core.codecs.values import MAX_ID_BYTES, MAX_TIME_BYTES
+from reweigh.streams.core.rows import EventColumns, EventRows, Original
 from reweigh.streams.core.scoring import score
 from reweigh.streams.core.topics.outcomes import TALLY_BYTES
 
@@ -19,7 +20,9 @@ LONGEST_NUMBER = -1.2345678901234567e-100
 MARGIN = 1024
 
 
-def check_size_limits(config: Config, predictor: Predictor, record_bytes: Mapping[str, int]) -> None:
+def check_size_limits(
+    config: Config, predictor: Predictor, record_bytes: Mapping[str, int], encoder: PredictionEncoder
+) -> None:
     """A row that cannot be written would be tried again for ever, and stop its partition."""
     width, columns, zero = config.target.width, EventColumns.of(config), np.zeros(1, np.int64)
     event = EventRows(
@@ -28,17 +31,17 @@ def check_size_limits(config: Config, predictor: Predictor, record_bytes: Mappin
         stamp=np.zeros(1),
         key=[b"\0" * MAX_ID_BYTES],  # JSON takes six bytes for a NUL
         id_is_number=np.zeros(1, np.bool_),
-        time=["-" * MAX_ECHO_BYTES],
-        echo=None,
+        time=["-" * MAX_TIME_BYTES],
+        echo=[EchoWriter(config).largest()],
         segment=np.zeros(1, np.uint64),
         answers=np.full((1, len(columns.experts), width), 1 / width),
         context=np.zeros((1, len(columns.context))),
     )
     scored, long = score(predictor, event), np.full_like(event.answers, LONGEST_NUMBER)
     longest = replace(scored, events=replace(event, answers=long), prediction=long[:, 0], weights=long[:, :, 0])
-    (prediction,) = PredictionEncoder(config).json(longest)
+    ((key, value, headers),) = encoder.records(longest)
     needs = {
-        "predictions": MAX_ID_BYTES + len(prediction),
+        "predictions": Original(key, value, headers).size,
         "routed": len(encode((columns, event))),
         "outcomes": len(scored.receipt_layout) + TALLY_BYTES + scored.receipt_rows.nbytes + 8 * width,
     }

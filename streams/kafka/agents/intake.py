@@ -27,6 +27,7 @@ from reweigh.streams.kafka.client.connection import TROUBLE, client_options
 from reweigh.streams.kafka.client.reader import Reader, Span
 from reweigh.streams.kafka.client.writer import Record, Writer
 from reweigh.streams.kafka.state.positions import known_positions
+from reweigh.streams.registry.schemas import SchemaCache
 
 COMMIT_EVERY_S = 1.0
 LABEL_BEAT_S = 0.2
@@ -48,6 +49,8 @@ class Input:
     committed: int
     front: float = math.inf
     """While it has a backlog, the timestamp of the last record read."""
+    awaited_schemas: set[int] | None = None
+    """It is read no further until the registry has given these."""
 
     def stored(self, offset: int) -> OffsetAndMetadata:
         """The epoch is kept beside the offset. Moving the offset by hand erases it; then a new epoch begins, and
@@ -64,12 +67,11 @@ class Intake(Stage):
     name = "intake"
     pace = 0.028
 
-    def __init__(self, shared: Shared, panel: Panel) -> None:
+    def __init__(self, shared: Shared, panel: Panel, decoder: Decoder, schemas: SchemaCache | None) -> None:
         config = shared.config
         super().__init__(shared, config.input_topics, Reader(256 << 10, 4 << 20, **client_options(config)))
         self.reader.record_limit = FIRST_ROUND
-        self._panel = panel
-        self._decoder = Decoder(config)
+        self._panel, self._decoder, self._schemas = panel, decoder, schemas
         self._ledgers = shared.upkeep.topics.partitions["routed"]
         self._inputs: dict[TopicPartition, Input] = {}
         self._writer: Writer | None = None
@@ -94,8 +96,13 @@ class Intake(Stage):
         rest = self._next_labels_at - time.monotonic()
         until = -math.inf if rest > 0 else min(fronts, default=math.inf)
         self.reader.until = {place: until for place in self._inputs if place.topic in self.config.label_topics}
+        if self._schemas:
+            self._schemas.forget_unusable()
+            self.reader.until |= dict.fromkeys(self._awaiting(self._schemas), -math.inf)
         spans = await self.reader.poll(min(self._tick, rest + 0.001) if rest > 0 else self._tick)
-        labels = [span for span in spans if span.records and span.partition in self.reader.until]
+        if self._schemas:
+            spans = [span for span in spans if self._can_decode(span, self._schemas)]
+        labels = [span for span in spans if span.records and span.partition.topic in self.config.label_topics]
         if labels and not any(span.backlog for span in labels):
             self._next_labels_at = time.monotonic() + LABEL_BEAT_S
         return spans
@@ -130,6 +137,23 @@ class Intake(Stage):
     def forget(self, place: TopicPartition) -> None:
         super().forget(place)
         self._inputs.pop(place, None)
+
+    def _can_decode(self, span: Span, schemas: SchemaCache) -> bool:
+        """If not, go back to its start. Its partition's watermark stands still meanwhile, so no label turns late."""
+        schema_ids = self._decoder.schema_ids(span.partition.topic, span.records)
+        if schemas.has(schema_ids):
+            return True
+        if input_ := self._inputs.get(span.partition):
+            input_.awaited_schemas, input_.front = schema_ids, span.records[0].timestamp
+            self.reader.positions[span.partition] = span.start
+        return False
+
+    def _awaiting(self, schemas: SchemaCache) -> Iterator[TopicPartition]:
+        for place, input_ in self._inputs.items():
+            if input_.awaited_schemas and not schemas.has(input_.awaited_schemas):
+                yield place
+            else:
+                input_.awaited_schemas = None
 
     async def _pack(
         self, slices: list[Slice], watermarks: list[Watermark], records: dict[TopicPartition, list[Record]]

@@ -12,6 +12,7 @@ from aiokafka import TopicPartition
 
 from reweigh.experts.errors import StateError
 from reweigh.streams.config import Config
+from reweigh.streams.core.codecs.predictions import PredictionEncoder
 from reweigh.streams.kafka.client.clock import ClusterClock
 from reweigh.streams.kafka.client.connection import TROUBLE, client_options, raise_if_forbidden
 from reweigh.streams.kafka.client.driver import App, Group
@@ -40,6 +41,7 @@ class Shared:
     following: WeightsFollower
     upkeep: Upkeep
     clock: ClusterClock
+    encoder: PredictionEncoder
 
     def client_options(self) -> dict[str, Any]:
         """For a client made while the worker runs. One that began at a frozen broker would wait out a whole timeout."""

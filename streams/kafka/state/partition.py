@@ -20,7 +20,6 @@ from functools import partial
 
 from aiokafka import TopicPartition
 
-from reweigh.streams.core.codecs.predictions import PredictionEncoder
 from reweigh.streams.core.intake.router import partitions_of
 from reweigh.streams.core.ledger.ledger import Ledger, Transaction
 from reweigh.streams.core.scoring import score
@@ -47,7 +46,6 @@ class LedgerPartition:
         self._pending = TopicPartition(config.topic("pending"), number)
         self._shared, self._number, self._store = shared, number, store
         self._topics = shared.upkeep.topics
-        self._encoder = PredictionEncoder(config)
         batch_bytes = min(self._topics.record_bytes[role] for role in WRITES_TO)
         self._writer = shared.writer(batch_bytes, f"{config.name}-ledger-{number}")
         self._committed_at = time.monotonic()
@@ -104,14 +102,16 @@ class LedgerPartition:
         topic, counts, limits = self._shared.config.topic, self._topics.partitions, self._topics.record_bytes
         records: dict[TopicPartition, list[Record]] = defaultdict(list)
         predictions: list[Record] = [
-            record for part in transaction.predictions for record in self._encoder.records(part)
+            record for part in transaction.predictions for record in self._shared.encoder.records(part)
         ]
         ids = [key for part in transaction.predictions for key in part.events.key]
-        if counts["predictions"] == counts["routed"]:  # routing made the same choice already
+        keyed_by_id = self._shared.config.predictions.key == "id"
+        if keyed_by_id and counts["predictions"] == counts["routed"]:  # routing made the same choice already
             records[TopicPartition(topic("predictions"), self._number)] = predictions
         else:
             places = [TopicPartition(topic("predictions"), number) for number in range(counts["predictions"])]
-            for number, record in zip(partitions_of(ids, len(places)).tolist(), predictions, strict=True):
+            keys = [key or id_ for (key, _, _), id_ in zip(predictions, ids, strict=True)]
+            for number, record in zip(partitions_of(keys, len(places)).tolist(), predictions, strict=True):
                 records[places[number]].append(record)
         records[TopicPartition(topic("rejects"), self._number % counts["rejects"])] = [
             reject.record(limits["rejects"]) for reject in transaction.rejects

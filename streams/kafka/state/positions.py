@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from aiokafka import TopicPartition
 
-from reweigh.streams.core.codecs.decoding import InputRecord
+from reweigh.streams.core.codecs.fields import InputRecord
 from reweigh.streams.core.intake.resuming import KnownPosition, furthest, is_same_topic
 from reweigh.streams.core.ledger.keyed_state import Metadata
 from reweigh.streams.core.ledger.position import REPEAT_METADATA_EVERY

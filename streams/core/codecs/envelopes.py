@@ -1,0 +1,143 @@
+"""Opening the envelopes of Kafka Connect, Debezium and CloudEvents.
+
+What is inside an envelope is laid beside the envelope's own fields. So a field has its short name, `amount`, and also
+its path as written, `payload.after.amount`, and one config reads a topic however its connector is set up.
+"""
+
+from base64 import b64decode
+from collections.abc import Callable
+from enum import Enum, auto
+from itertools import repeat
+from operator import contains
+from typing import Any
+
+from reweigh.streams.core.codecs.values import BadRecord, Reason, decimal_number, iso_date
+from reweigh.streams.core.rows import Headers
+
+Fields = dict[str, Any]
+
+MARKERS = ("payload", "op", "__deleted", "specversion")
+"""Each envelope has one of these fields."""
+MAX_DEPTH = 4
+"""Of envelopes within envelopes."""
+CLOUD_PREFIXES = ("ce_", "ce-")
+"""Of CloudEvents' headers, in Kafka and in HTTP."""
+
+
+class Change(Enum):
+    """What a change-data record says happened to its row."""
+
+    INSERT = auto()
+    UPDATE = auto()
+    DELETE = auto()
+    NO_ROW = auto()
+    """A truncation, a heartbeat or a message."""
+
+
+_OPERATIONS = {"c": Change.INSERT, "r": Change.INSERT, "u": Change.UPDATE, "d": Change.DELETE}
+
+
+def any_envelope(objects: list[Fields]) -> bool:
+    return any(any(map(contains, objects, repeat(marker))) for marker in MARKERS)
+
+
+def unwrap(written: Fields, headers: Headers | None = None) -> tuple[Fields, Change | None]:
+    """Return a record's fields and, if it is change data, what happened to the row."""
+    fields, change = _unwrap(written, MAX_DEPTH)
+    if headers and is_binary_cloud_event(headers):
+        # The value is the data, and the attributes are headers. It gets the paths of structured mode too.
+        attributes = {name[3:]: text for name, text in header_texts(headers).items() if name.startswith(CLOUD_PREFIXES)}
+        return {**attributes, "data": fields, **fields}, change
+    return fields, change
+
+
+def _unwrap(written: Fields, depth: int) -> tuple[Fields, Change | None]:
+    if depth and is_connect(written) and type(payload := connect_payload(written)) is dict:
+        fields, change = _unwrap(payload, depth - 1)
+        return {**fields, "payload": fields}, change
+    if depth and "specversion" in written and type(written.get("data")) is dict:
+        data = written["data"]
+        if type(written.get("iodebeziumop")) is str:  # Debezium's converter makes the operation an attribute
+            row = data["payload"] if is_connect(data) and type(data["payload"]) is dict else data
+            row["op"] = written["iodebeziumop"]
+        data, change = _unwrap(data, depth - 1)
+        return {**data, **written, "data": data}, change
+    operation = written.get("op")
+    if type(operation) is str and ("after" in written or "before" in written or operation in ("t", "m")):
+        change = _OPERATIONS.get(operation, Change.NO_ROW)
+        if _holds_row(written, change):
+            return _with_row(written, change), change
+    if "__deleted" in written:  # Debezium's ExtractNewRecordState
+        deleted = written["__deleted"] in ("true", True)
+        return written, Change.DELETE if deleted else Change.UPDATE if written.get("__op") == "u" else Change.INSERT
+    return written, None
+
+
+def unwrap_event(written: Fields) -> Fields | None:
+    """Return an event's fields, or None for a change that inserts no row and so is no event."""
+    fields, change = unwrap(written)
+    return fields if change in (None, Change.INSERT) else None
+
+
+def is_binary_cloud_event(headers: Headers) -> bool:
+    return any(name in ("ce_specversion", "ce-specversion") for name, _ in headers)
+
+
+def header_texts(headers: Headers) -> dict[str, str]:
+    """Names are in lower case, and the last of a name stands."""
+    return {name.lower(): value.decode(errors="backslashreplace") for name, value in headers if value is not None}
+
+
+def _holds_row(envelope: Fields, change: Change) -> bool:
+    """Tell Debezium's envelope from a plain record that has a field called `op`."""
+    if change is Change.NO_ROW:
+        return type(envelope.get("source")) is dict
+    if change is Change.DELETE:
+        return envelope.get("after") is None and "before" in envelope
+    return type(envelope.get("after")) is dict
+
+
+def _with_row(envelope: Fields, change: Change) -> Fields:
+    """A deleted row stands in for `after`, so that the same paths find its id."""
+    row = envelope.get("before" if change is Change.DELETE else "after")
+    if type(row) is not dict:
+        return envelope
+    return {**envelope, **row, "after": row}
+
+
+def is_connect(written: Fields) -> bool:
+    return "payload" in written and len(written) == 2 and type(written.get("schema", "")) in (dict, type(None))
+
+
+def connect_payload(written: Fields) -> Any:
+    """Connect's JSON holds decimals as base64, which only the schema beside them explains."""
+    try:
+        return _typed(written["payload"], written["schema"])
+    except (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError):
+        raise BadRecord(Reason.BAD_JSON, "the payload does not fit the Connect schema beside it") from None
+
+
+def _typed(value: Any, schema: Any) -> Any:
+    if value is None or type(schema) is not dict:
+        return value
+    if read := _CONNECT_TYPES.get(schema.get("name", "")):
+        return read(value, schema)
+    if schema.get("type") == "struct":
+        for field in schema.get("fields", ()):
+            if ("name" in field or field["type"] in ("struct", "array")) and field["field"] in value:
+                value[field["field"]] = _typed(value[field["field"]], field)
+    elif schema.get("type") == "array":
+        return [_typed(item, schema.get("items")) for item in value]
+    return value
+
+
+def _connect_decimal(value: Any, schema: Fields) -> Any:
+    return decimal_number(b64decode(value), int(schema["parameters"]["scale"])) if type(value) is str else value
+
+
+_CONNECT_TYPES: dict[str, Callable[[Any, Fields], Any]] = {
+    "org.apache.kafka.connect.data.Decimal": _connect_decimal,
+    "io.debezium.data.VariableScaleDecimal": lambda value, _: decimal_number(b64decode(value["value"]), value["scale"]),
+    "org.apache.kafka.connect.data.Date": lambda days, _: iso_date(days),
+    "io.debezium.time.Date": lambda days, _: iso_date(days),
+}

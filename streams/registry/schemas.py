@@ -1,0 +1,120 @@
+"""The schemas that a worker's records have named so far. Each is fetched once, in the background."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from subprocess import SubprocessError
+from typing import Any
+
+from reweigh.experts.errors import UsageError
+from reweigh.streams.core.codecs.formats.framing import Unusable
+from reweigh.streams.core.codecs.formats.json import read_json
+from reweigh.streams.registry.client import LoginFailed, NoSuchSchema, RegistryClient, Unavailable
+
+log = logging.getLogger("reweigh")
+
+RETRY_S = 1.0
+COMPLAIN_EVERY_S = 30.0
+REPLICATION_S = 1.0
+"""A schema that was just registered may be missing from another node of the registry for a moment."""
+ASK_AGAIN_AFTER_S = 30.0
+"""For a schema that was missing or could not be read."""
+MAX_REQUESTS = 4
+
+
+class Outage:
+    """Logs that the registry is being waited for, at its start and then now and again."""
+
+    def __init__(self) -> None:
+        self._logged_at: float | None = None
+
+    async def wait(self, error: Exception) -> None:
+        if self._logged_at is None or time.monotonic() - self._logged_at > COMPLAIN_EVERY_S:
+            log.warning("Waiting for the schema registry: %s", error)
+            self._logged_at = time.monotonic()
+        await asyncio.sleep(RETRY_S)
+
+    def end(self) -> None:
+        if self._logged_at is not None:
+            log.warning("The schema registry answers again")
+        self._logged_at = None
+
+
+class SchemaCache:
+    def __init__(self, client: RegistryClient) -> None:
+        self.schemas: dict[int, Callable[[bytes], Any] | Unusable] = {}
+        """For a `Decoder`. An entry is removed only in `forget_unusable`."""
+        self._client = client
+        self._fetches: dict[int, asyncio.Task[None]] = {}
+        self._unusable_since: dict[int, float] = {}
+        self._requests = asyncio.Semaphore(MAX_REQUESTS)
+        self._outage = Outage()
+
+    async def check_login(self) -> None:
+        """A wrong login or certificate will not pass by itself, but an outage is no reason not to start."""
+        try:
+            await asyncio.to_thread(self._client.check_login)
+        except LoginFailed as error:
+            raise UsageError(str(error)) from None
+        except Unavailable as error:
+            log.warning("Framed records will wait: %s", error)
+
+    def has(self, schema_ids: set[int]) -> bool:
+        """Say whether records with these schemas can be decoded, and start to fetch any that are missing."""
+        missing = schema_ids - self.schemas.keys()
+        for schema_id in missing:
+            if schema_id not in self._fetches:
+                self._fetches[schema_id] = asyncio.create_task(self._fetch(schema_id))
+            elif self._fetches[schema_id].done():
+                self._fetches[schema_id].result()  # it can only have failed, in a way that nothing expects
+        return not missing
+
+    def forget_unusable(self) -> None:
+        """Call it only between batches."""
+        for schema_id, since in list(self._unusable_since.items()):
+            if time.monotonic() - since > ASK_AGAIN_AFTER_S:
+                del self._unusable_since[schema_id], self.schemas[schema_id]
+
+    async def _fetch(self, schema_id: int) -> None:
+        reader = await self._patiently(schema_id)
+        if reader is None:
+            await asyncio.sleep(REPLICATION_S)
+            reader = await self._patiently(schema_id) or Unusable("is not in the registry, or one of its references")
+        if isinstance(reader, Unusable):
+            self._unusable_since[schema_id] = time.monotonic()
+        self.schemas[schema_id] = reader
+        del self._fetches[schema_id]
+
+    async def _patiently(self, schema_id: int) -> Callable[[bytes], Any] | Unusable | None:
+        async with self._requests:
+            while True:
+                try:
+                    reader = await asyncio.to_thread(self._reader, schema_id)
+                except (OSError, SubprocessError) as error:
+                    await self._outage.wait(error)
+                else:
+                    self._outage.end()
+                    return reader
+
+    def _reader(self, schema_id: int) -> Callable[[bytes], Any] | Unusable | None:
+        """Return None if the registry does not have it. Only a worker that meets a format imports its library."""
+        from reweigh.streams.core.codecs.formats.avro import avro_reader
+
+        try:
+            schema = self._client.schema(schema_id)
+            if schema.kind == "JSON":
+                return read_json
+            references = self._client.references(schema)
+            if schema.kind == "PROTOBUF":
+                from reweigh.streams.core.codecs.formats.protobuf import protobuf_reader
+                from reweigh.streams.registry.protoc import descriptors
+
+                return protobuf_reader(descriptors(schema.text, references))
+            return avro_reader(schema.text, list(references.values()))
+        except NoSuchSchema:
+            return None
+        except (OSError, SubprocessError, ImportError):
+            raise
+        except Exception as error:  # the parsers have no one class for a schema that they cannot take
+            return Unusable(f"cannot be read: {type(error).__name__}: {error}")
