@@ -137,8 +137,11 @@ class Lifecycle:
         self.tally.waiting_labels -= 1
         return loser
 
-    def expire(self, state: JoinState, horizon: float) -> Sequence[Label]:
-        """Forget what was stamped at or before `horizon`, and return the labels that never found an event."""
+    def expire(self, state: JoinState, horizon: float, label_horizon: float | None = None) -> Sequence[Label]:
+        """Forget what was stamped at or before `horizon`, and return the labels that never found an event.
+
+        Waiting labels go by `label_horizon` instead, if there is one.
+        """
         for event in state.events:
             if event.stamp <= horizon:
                 self.tally.pending -= 1
@@ -148,6 +151,7 @@ class Lifecycle:
         state.events = [event for event in state.events if event.stamp > horizon]
         if not state.waiting:
             return ()
+        horizon = horizon if label_horizon is None else label_horizon
         unheard = [label for label in state.waiting if label.stamp <= horizon and not label.rejected]
         state.waiting = [label for label in state.waiting if label.stamp > horizon]
         self.tally.waiting_labels -= len(unheard)

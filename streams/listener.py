@@ -2,8 +2,9 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from aiohttp import web
 
@@ -20,20 +21,33 @@ class ConnectionLimits:
     """From a reply to the next request. Longer than the 60 s after which load balancers usually close theirs."""
 
 
-class Listener:
-    """Made by `listen`."""
+class Connection(Protocol):
+    is_idle: bool
+    deadline: float
+    """The monotonic time at which it is closed."""
 
-    def __init__(self, runner: web.AppRunner, limits: ConnectionLimits) -> None:
+
+class Listener:
+    """Its connections call `admit` when they are made and `answered` at each reply, and remove themselves when lost.
+
+    `finish` is awaited on closing, for the requests in hand.
+    """
+
+    def __init__(self, limits: ConnectionLimits, finish: Callable[[], Awaitable[None]]) -> None:
         self.limits = limits
         self.dropped = 0
         """Connections that were closed to make room, or with a request unfinished."""
-        self.connections: dict[_Connection, asyncio.Transport] = {}
+        self.connections: dict[Connection, asyncio.Transport] = {}
         """The one that has gone longest without a reply comes first."""
-        self._runner = runner
+        self._finish = finish
 
-    async def open(self, host: str, port: int) -> None:
+    async def open(self, connect: Callable[[], asyncio.Protocol], host: str, port: int) -> None:
         loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(lambda: _Connection(self, self._runner.server, loop), host, port)
+        try:
+            self._server = await loop.create_server(connect, host, port, backlog=self.limits.connections)
+        except (OSError, OverflowError, UnicodeError) as error:
+            await self._finish()
+            raise UsageError(f"cannot listen on {host}:{port} ({error}); choose another --port or --host") from None
         self._sweeper = asyncio.create_task(self._sweep())
         self.port: int = self._server.sockets[0].getsockname()[1]
         """The system chooses it if 0 was asked for."""
@@ -42,13 +56,18 @@ class Listener:
         """Take no more connections, and give the requests in hand a moment to finish."""
         self._server.close()
         self._sweeper.cancel()
-        await self._runner.cleanup()
+        await self._finish()
 
-    def admit(self, connection: "_Connection", transport: asyncio.Transport) -> None:
+    def admit(self, connection: Connection, transport: asyncio.Transport) -> None:
         if len(self.connections) >= self.limits.connections:
             self.dropped += 1
             self.connections.pop(next(iter(self.connections))).abort()
         self.connections[connection] = transport
+
+    def answered(self, connection: Connection) -> None:
+        connection.is_idle, connection.deadline = True, time.monotonic() + self.limits.idle_s
+        if transport := self.connections.pop(connection, None):
+            self.connections[connection] = transport
 
     async def _sweep(self) -> None:
         """One timer for all connections costs less than one for each request."""
@@ -66,12 +85,8 @@ async def listen(
     """Serve until `close`, which waits up to `finish_s` for the requests in hand."""
     runner = web.AppRunner(application, shutdown_timeout=finish_s)
     await runner.setup()
-    listener = Listener(runner, limits)
-    try:
-        await listener.open(host, port)
-    except (OSError, OverflowError, UnicodeError) as error:
-        await runner.cleanup()
-        raise UsageError(f"cannot listen on {host}:{port} ({error}); choose another --port or --host") from None
+    listener = Listener(limits, runner.cleanup)
+    await listener.open(lambda: _Connection(listener, runner.server, asyncio.get_running_loop()), host, port)
     return listener
 
 
@@ -100,8 +115,5 @@ class _Connection(web.RequestHandler):
     async def finish_response(
         self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
     ) -> tuple[web.StreamResponse, bool]:
-        listener = self._listener
-        self.is_idle, self.deadline = True, time.monotonic() + listener.limits.idle_s
-        if transport := listener.connections.pop(self, None):
-            listener.connections[self] = transport
+        self._listener.answered(self)
         return await super().finish_response(request, resp, start_time)

@@ -14,6 +14,7 @@ from reweigh.experts.task import Task, TaskKind
 from reweigh.streams.config.kafka import KafkaSettings
 from reweigh.streams.config.records import EventSettings, LabelSettings, PredictionSettings, Silence, TopicName
 from reweigh.streams.config.registry import RegistrySettings
+from reweigh.streams.config.serve import ServeSettings
 
 INTERNAL_TOPICS = ("routed", "pending", "outcomes", "weights")
 
@@ -34,6 +35,7 @@ class Config(Section):
     events: EventSettings = EventSettings()
     labels: LabelSettings
     predictions: PredictionSettings = PredictionSettings()
+    serve: ServeSettings = ServeSettings()
     learner: LearnerSettings = LearnerSettings()
     experts: dict[Annotated[str, Field(min_length=1, max_length=200)], AnyExpert] = Field(
         min_length=1, max_length=MAX_EXPERTS

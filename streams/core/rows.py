@@ -1,4 +1,4 @@
-"""The kinds of row that intake makes of users' records, each a batch of named columns."""
+"""The kinds of row that intake and servers send the ledger, each a batch of named columns."""
 
 from typing import Any, Literal
 
@@ -115,7 +115,20 @@ class RejectRows(Rows, tag="rejects"):
     """An `Original` in MessagePack."""
 
 
-AnyRows = EventRows | LabelRows | RejectedLabelRows | AnswerRows | RejectRows
+class ReplyRows(Rows, tag="replies"):
+    """Predictions that a server has given. The ledger records them as they are, whatever its own config."""
+
+    key: list[bytes]
+    json: list[bytes]
+    """The reply, byte for byte."""
+    echo: list[bytes | None] | None
+    blocked: NDArray[np.bool_]
+    """Its decision stopped the event."""
+    receipt_layout: bytes
+    receipt_rows: NDArray[np.uint8]
+
+
+AnyRows = EventRows | LabelRows | RejectedLabelRows | AnswerRows | RejectRows | ReplyRows
 
 
 def _by_name(values: Floats, written: tuple[str, ...], wanted: tuple[str, ...]) -> Floats:

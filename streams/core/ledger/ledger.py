@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reweigh.experts.errors import StateError
 from reweigh.experts.formats import RowFormat
-from reweigh.experts.learning.steps import Floats, Step
+from reweigh.experts.learning.steps import Floats, Receipts, Step
 from reweigh.experts.lifecycle import JoinState, Label, Lifecycle
 from reweigh.streams.config import Config
 from reweigh.streams.core.codecs.values import Reason
@@ -19,15 +21,26 @@ from reweigh.streams.core.ledger.gather import Gatherer
 from reweigh.streams.core.ledger.join_states import JoinStates, label_from, label_numbers
 from reweigh.streams.core.ledger.keyed_state import Changes, Metadata, Store
 from reweigh.streams.core.ledger.layouts import Layouts, OutcomeBatch, to_outcome_batches
+from reweigh.streams.core.ledger.overdue import Overdue
 from reweigh.streams.core.ledger.position import Checkpoints, LedgerPosition
 from reweigh.streams.core.ledger.rejects import Reject, bad_records, origin_of
 from reweigh.streams.core.ledger.seen import Seen, SomeRows
+from reweigh.streams.core.ledger.servers import Servers
 from reweigh.streams.core.ledger.timers import DUE_PER_BATCH, TimerIndex
 from reweigh.streams.core.ledger.waiting import MAX_WAITING_LABELS, WaitingRecords
-from reweigh.streams.core.rows import AnswerRows, EventColumns, EventRows, LabelRows, RejectedLabelRows, RejectRows
+from reweigh.streams.core.rows import (
+    AnswerRows,
+    AnyRows,
+    EventColumns,
+    EventRows,
+    LabelRows,
+    RejectedLabelRows,
+    RejectRows,
+    ReplyRows,
+)
 from reweigh.streams.core.scoring import Predictions
 from reweigh.streams.core.topics.outcomes import OUTCOME, Outcomes, to_records
-from reweigh.streams.core.topics.routed import RoutedBatch, Section
+from reweigh.streams.core.topics.routed import SERVERS, RoutedBatch, Section
 
 Scorer = Callable[[EventRows], Predictions]
 
@@ -39,6 +52,7 @@ class Transaction:
     """What must be committed together."""
 
     predictions: list[Predictions] = field(default_factory=list)
+    replies: list[ReplyRows] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
     outcomes: list[bytes] = field(default_factory=list)
     changes: Changes = field(default_factory=dict)
@@ -65,14 +79,17 @@ class Ledger:
         self._expiries = TimerIndex(store, b"C", width=1.0)
         self._lifecycle = Lifecycle(config.labels.ttl, config.silence, self._tally)
         self._gatherer = Gatherer(config, store, self._clock, self._tally)
+        self._servers = Servers(self._metadata, config.labels.ttl, config.serve.max_absence)
+        self._overdue = Overdue(store, config.labels.ttl)
         self._outcomes: list[OutcomeBatch] = []
-        self._timers = (self._expiries, *self._gatherer.timers)
+        self._timers = (self._expiries, self._overdue.timers, *self._gatherer.timers)
 
     @property
     def is_due(self) -> bool:
         """Whether time alone has left work to do."""
         horizon = self._horizon()
-        return self._expiries.earliest <= horizon or self._gatherer.is_due(horizon)
+        overdue = self._overdue.timers.earliest <= self._servers.hold_back(horizon)
+        return self._expiries.earliest <= horizon or overdue or self._gatherer.is_due(horizon)
 
     def hear_time(self, batches: Sequence[RoutedBatch]) -> bool:
         """Move the clock. Return whether there is any work; if not, no `apply` and no commit is needed."""
@@ -81,7 +98,8 @@ class Ledger:
                 for source in section.sources:
                     self._clock.hold_back(section.topic, source.partition, source.earliest)
             for watermark in batch.watermarks:
-                self._clock.hear(watermark)
+                (self._servers if watermark.topic == SERVERS else self._clock).hear(watermark)
+        self._servers.pass_time(self._clock.read_to(self._inputs))
         return any(batch.sections for batch in batches) or self.is_due
 
     def apply(self, batches: Sequence[RoutedBatch], score: Scorer, routed: int, changelog: int) -> Transaction:
@@ -91,13 +109,15 @@ class Ledger:
             out.rejects += bad_records(section, rows)
             self._tally.rejected_events += len(rows) * (section.topic == self._config.events_topic)
             self._tally.rejected_labels += len(rows) * (section.topic in self._config.label_topics)
+        for _, replies in new[ReplyRows]:  # before the events, as somebody has acted on a reply
+            self._record_replies(replies, out)
         events, answers = _originals_first(_joined(new[EventRows])), _joined(new[AnswerRows])
         if ready := self._gatherer.gather(events, answers, self._predicted, out.changes):
             self._record(score(ready), out)
         if new[LabelRows]:
             self._join(new[LabelRows], out)
         if rejected := _joined(new[RejectedLabelRows]):
-            self._doubt(rejected)
+            self._doubt(rejected.key, rejected.stamp)
         self._expire(out)
         self._tally.rejects += len(out.rejects)
         self._report(out)
@@ -128,19 +148,41 @@ class Ledger:
         for batch in batches:
             for section in batch.sections:
                 self._check_task(batch.columns)
-                if rows := self._seen.new_in(section.topic, section.sources, section.rows):
+                if rows := self._new_in(section):
                     rows = rows.aligned(batch.columns, self._columns) if isinstance(rows, EventRows) else rows
                     new[type(rows)].append((section, rows))
         return new
+
+    def _new_in(self, section: Section) -> AnyRows:
+        if isinstance(section.rows, ReplyRows):
+            return self._servers.new_in(section.sources[0], section.rows)
+        return self._seen.new_in(section.topic, section.sources, section.rows)
 
     def _predicted(self, answers: AnswerRows) -> list[bool]:
         states = zip(self._states.read(answers.key), answers.stamp.tolist(), strict=True)
         return [bool(self._lifecycle.event_near(state, stamp)) for state, stamp in states]
 
     def _record(self, predictions: Predictions, out: Transaction) -> None:
-        """Hold each new event until its ttl ends, and publish its prediction. A repeat's prediction is dropped."""
-        keys, stamps = predictions.events.key, predictions.events.stamp
-        receipts = self._layouts.to_stored(predictions.receipts)
+        """Publish the predictions of new events. A repeat's prediction is dropped."""
+        new = self._hold(predictions.events.key, predictions.events.stamp, predictions.receipts)
+        if recorded := predictions.where(new):
+            out.predictions.append(recorded)
+
+    def _record_replies(self, given: ReplyRows, out: Transaction) -> None:
+        replies = self._overdue.without_repeats(given)
+        self._tally.repeats += len(given) - len(replies)
+        if not replies:
+            return
+        new = self._hold(replies.key, replies.stamp, Receipts(replies.receipt_layout, replies.receipt_rows))
+        if recorded := replies.where(new):
+            out.replies.append(recorded)
+        # The server was away so long that their labels may have been given up, so their silence means nothing.
+        if belated := recorded.where(recorded.stamp <= self._servers.forgotten_to):
+            self._doubt(belated.key, belated.stamp)
+
+    def _hold(self, keys: list[bytes], stamps: Floats, served: Receipts) -> NDArray[np.bool_]:
+        """Hold each new event until its ttl ends, and return which those are."""
+        receipts = self._layouts.to_stored(served)
         new, outcomes = self._states.begin(keys, stamps, receipts)
         self._outcomes += outcomes
         self._lifecycle.count_births(int(np.count_nonzero(new)))
@@ -148,9 +190,9 @@ class Ledger:
             with self._editing(keys[at] for at in known) as states:
                 for at in known:
                     new[at] = self._lifecycle.event(states[keys[at]], stamps.item(at), receipts[at].tobytes())
-        if recorded := predictions.where(new):
-            out.predictions.append(recorded)
-            self._expiries.add_all(recorded.events.stamp, recorded.events.key)
+        if new.any():
+            self._expiries.add_all(stamps[new], list(compress(keys, new.tolist())))
+        return new
 
     def _join(self, parts: list[tuple[Section, LabelRows]], out: Transaction) -> None:
         labels = LabelRows.join([rows for _, rows in parts])
@@ -171,9 +213,9 @@ class Ledger:
                 if loser := self._lifecycle.drop_waiting(state, MAX_WAITING_LABELS):
                     out.rejects.append(self._waiting.reject(loser, Reason.TOO_MANY_LABELS))
 
-    def _doubt(self, rejected: RejectedLabelRows) -> None:
-        with self._editing(rejected.key) as states:
-            for key, stamp in zip(rejected.key, rejected.stamp.tolist(), strict=True):
+    def _doubt(self, keys: list[bytes], stamps: Floats) -> None:
+        with self._editing(keys) as states:
+            for key, stamp in zip(keys, stamps.tolist(), strict=True):
                 if not self._lifecycle.label(states[key], Label(stamp, None, rejected=True)):
                     self._expiries.add(stamp, key)
 
@@ -184,10 +226,13 @@ class Ledger:
     def _expire(self, out: Transaction) -> None:
         horizon = self._horizon()
         self._gatherer.forget(horizon, out.changes)
-        if keys := self._expiries.due(horizon, DUE_PER_BATCH, out.changes):
+        held_back = self._servers.hold_back(horizon)
+        due = self._expiries.due(horizon, DUE_PER_BATCH, out.changes)
+        if keys := due + self._overdue.release(held_back, out.changes):
             with self._editing(keys) as states:
+                self._overdue.keep(states, held_back, horizon)
                 for state in states.values():
-                    for label in self._lifecycle.expire(state, horizon):
+                    for label in self._lifecycle.expire(state, horizon, held_back):
                         reason = Reason.LATE_LABEL if label.late else Reason.ORPHAN_LABEL
                         out.rejects.append(self._waiting.reject(label, reason))
 
@@ -217,7 +262,8 @@ class Ledger:
         position.batch += 1
         position.routed = routed
         self._seen.flush()
-        for part in (self._states, self._waiting, self._gatherer):
+        self._servers.flush(self._horizon())
+        for part in (self._states, self._waiting, self._gatherer, self._overdue):
             part.flush(changes)
         for timers in self._timers:
             timers.flush(position.batch, changes)

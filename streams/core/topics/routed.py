@@ -1,4 +1,4 @@
-"""What intake sends the ledger on the `routed` topic."""
+"""What intake and servers send the ledger on the `routed` topic."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +10,9 @@ from msgspec.structs import replace
 from reweigh.experts.formats import Format
 from reweigh.streams.core.rows import AnyRows, EventColumns, LabelRows, Original, RejectRows
 from reweigh.streams.core.topics.upgrades import name_routed_columns
+
+SERVERS = "@servers"
+"""Stands for the topic in what a server sends. Its identity stands for the partition."""
 
 
 class InputPosition(Struct, array_like=True, gc=False):
