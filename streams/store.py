@@ -1,8 +1,9 @@
 """A ledger partition's state on disk. RocksDB is only an index: the `pending` changelog is the truth."""
 
 import fcntl
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,7 +20,7 @@ from rocksdict import (
     WriteOptions,
 )
 
-from reweigh.experts.errors import UsageError
+from reweigh.experts.errors import StateError, UsageError
 from reweigh.experts.formats import Format
 from reweigh.streams.core.ledger.keyed_state import Changes
 
@@ -37,6 +38,7 @@ class ChangelogPosition(Struct, array_like=True):
 
 POSITION = Format[ChangelogPosition]("the state folder", b"rwF", ChangelogPosition)
 POSITION_KEY = b"position"
+SHORTAGES = ("No space left", "quota exceeded", "File too large", "Too many open files")
 MARKER = "REWEIGH"
 """A file in each store's folder, which shows that reweigh made the folder and may delete it."""
 
@@ -59,12 +61,25 @@ class StateFolder:
             raise UsageError(f"{path} was not made by reweigh, which needs that name; choose another --state-dir")
         return RocksStore(path, self._options())
 
-    def remove_unused(self, owned: set[int], before: float) -> None:
-        """Give back the disk of partitions that went to other workers long ago."""
-        for path in self._path.glob("ledger-[0-9]*"):
-            number = path.name.removeprefix("ledger-")
-            if number.isdigit() and int(number) not in owned and _is_ours(path) and path.stat().st_mtime < before:
-                _destroy(path)
+    def offsets(self) -> dict[int, int]:
+        """How far each store has read its changelog. None may be open."""
+        offsets = {}
+        for number in self._stores(set()):
+            with closing(self.open(number)) as store:
+                offsets[number] = store.position.offset
+        return offsets
+
+    def remove_unused(self, in_use: set[int], before: float) -> list[int]:
+        """Give back the disk of partitions that went to other workers long ago, and return their numbers."""
+        unused = {number: path for number, path in self._stores(in_use).items() if path.stat().st_mtime < before}
+        for path in unused.values():
+            _destroy(path)
+        return list(unused)
+
+    def _stores(self, but_for: set[int]) -> dict[int, Path]:
+        named = {path.name.removeprefix("ledger-"): path for path in self._path.glob("ledger-[0-9]*")}
+        numbered = {int(name): path for name, path in named.items() if name.isdigit() and name == str(int(name))}
+        return {number: path for number, path in numbered.items() if number not in but_for and _is_ours(path)}
 
     def _options(self) -> Options:
         table = BlockBasedOptions()
@@ -133,14 +148,14 @@ class RocksStore:
         self._unlogged = WriteOptions()
         self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]  # the stub calls it a method
         self._db: Any = None
-        self._damaged = False
+        self._compacting = threading.Lock()
+        self.damaged = False
         self.deletes = 0
         """Since the last compaction."""
         try:
             self._open()
         except Exception as error:
-            if any(shortage in str(error) for shortage in ("Too many open files", "No space left")):
-                raise  # the files may be sound, and would be no easier to rebuild
+            self._stop_for_shortage(error)  # the files may be sound, and would be no easier to rebuild
             self.clear()
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
@@ -178,22 +193,25 @@ class RocksStore:
     def compact(self) -> None:
         """Give back the disk of deleted rows. It takes time in proportion to the store's size."""
         self.deletes = 0
-        self._db.compact_range(None, None)
+        with self._compacting:
+            if self._db is not None:
+                self._db.compact_range(None, None)
 
     def clear(self) -> None:
-        self._damaged = True
+        self.damaged = True
         self.close()
         self._open()
 
     def close(self) -> None:
         """What cannot be flushed is read from the changelog next time."""
-        if self._db is not None:
-            with suppress(Exception), self._watching():
-                self._db.close()
-        self._db = None
-        if self._damaged:
+        with self._compacting:
+            if self._db is not None:
+                with suppress(Exception), self._watching():
+                    self._db.close()
+            self._db = None
+        if self.damaged:
             _destroy(self._path)
-            self._damaged = False
+            self.damaged = False
 
     def _open(self) -> None:
         self._path.mkdir(exist_ok=True)
@@ -203,12 +221,18 @@ class RocksStore:
         stored = self._db.get(POSITION_KEY)
         self.position = POSITION.decode(stored) if stored else ChangelogPosition()
 
+    def _stop_for_shortage(self, error: Exception) -> None:
+        """The other workers take over, which they would not if this one kept trying."""
+        if any(shortage in str(error) for shortage in SHORTAGES):
+            raise StateError(f"cannot write to {self._path}; make room, and start again. {error}") from None
+
     @contextmanager
     def _watching(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
+            self._stop_for_shortage(error)
             if "Corruption" not in str(error):
                 raise
-            self._damaged = True
+            self.damaged = True
             raise DamagedStore(f"{self._path} is damaged, and is rebuilt from Kafka: {error}") from None

@@ -20,6 +20,15 @@ groups:
           summary: "{{ $labels.instance }} is down or not ready."
           action: Read its /readyz and its log. The other workers take over its partitions.
 
+      - alert: ReweighNotSafeToStop
+        # A lone worker can have no standby, and is not told so again and again.
+        expr: reweigh_safe_to_stop == 0 and on (job) count by (job) (reweigh_safe_to_stop) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has partitions with no warm copy, which would stall if it stopped."
+          action: Put off restarts until reweigh_warming_partitions is 0 on the other workers. If it stays up, give them more CPU.
+
       - alert: ReweighFallingBehind
         expr: |
           sum by (job, stage) (reweigh_lag_records) > 100

@@ -161,3 +161,16 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 40m}
       - {expr: *firing, eval_time: 41m, exp_samples: [{labels: '{alertname="ReweighTopicsGrowing"}', value: 1}]}
+
+  - name: a worker has no warm standby, which alerts only while it is not alone
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - {series: 'reweigh_safe_to_stop{job="reweigh", instance="a"}', values: 0x60}
+      - {series: 'reweigh_safe_to_stop{job="reweigh", instance="b"}', values: _x30 1x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 40m}
+      - expr: *firing
+        eval_time: 46m
+        exp_samples: [{labels: '{alertname="ReweighNotSafeToStop", instance="a"}', value: 1}]

@@ -44,6 +44,8 @@ class KafkaSettings(Section):
     """`host:port`, or several with commas between."""
     partitions: int = Field(default=4, ge=1, le=1024)
     """Of the topics that reweigh creates. It caps how many workers share the work, and existing topics keep theirs."""
+    standby: bool = True
+    """Keep a warm copy of each ledger partition on a second worker, so that no prediction waits for a restore."""
     tls: TlsSettings | None = None
     sasl: SaslSettings | None = None
 

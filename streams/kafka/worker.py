@@ -20,10 +20,12 @@ from reweigh.streams.kafka.agents.ledger import Ledgers
 from reweigh.streams.kafka.agents.stage import Shared, Stage, log
 from reweigh.streams.kafka.client.clock import ClusterClock
 from reweigh.streams.kafka.client.connection import TROUBLE
-from reweigh.streams.kafka.client.driver import App, Group
+from reweigh.streams.kafka.client.driver import App
+from reweigh.streams.kafka.client.group import Group
 from reweigh.streams.kafka.client.topics import ensure_topics
 from reweigh.streams.kafka.commands.controls import send_seed
 from reweigh.streams.kafka.state.following import WeightsFollower
+from reweigh.streams.kafka.state.replicas import Replicas
 from reweigh.streams.kafka.state.settings import check_settings, keep_settings
 from reweigh.streams.kafka.state.upkeep import Upkeep
 from reweigh.streams.monitor.http import serve
@@ -45,6 +47,7 @@ class Worker:
         self._tasks: list[asyncio.Task[None]] = []
         self._stages: list[Stage] = []
         self._app: App | None = None
+        self._replicas: Replicas | None = None
 
     async def run(self, host: str, port: int, seed: bytes | None) -> None:
         """Return on SIGTERM or SIGINT. Any unexpected error is raised: a restart is always safe."""
@@ -90,9 +93,11 @@ class Worker:
         raw = {"key_type": bytes, "value_type": bytes, "key_serializer": "raw", "value_serializer": "raw"}
         changelog = app.topic(config.topic("weights"), acks=False, allow_empty=True, **raw)
         weights = app.Table("weights", key_type=bytes, value_type=bytes, partitions=1, changelog_topic=changelog)
-        folder = StateFolder(self._state_dir, topics.partitions["routed"])
+        replicas = self._replicas = Replicas(shared, StateFolder(self._state_dir, topics.partitions["routed"]))
+        app.holdings = replicas.holdings
+        await replicas.reader.start()
         intake = Intake(shared, panel, decoder, schemas)
-        self._stages = [intake, Ledgers(shared, folder, self._end), Learning(shared, weights)]
+        self._stages = [intake, Ledgers(shared, replicas, self._end), Learning(shared, weights)]
         for stage in self._stages:
             self._add_agent(app, stage)
             await stage.reader.start()
@@ -102,6 +107,7 @@ class Worker:
         self._spawn(shared.following.run())
         self._spawn(shared.upkeep.run())
         self._spawn(clock.run())
+        self._spawn(replicas.run())
         self._spawn(app.start())
         for stage in self._stages:
             self._spawn(stage.run())
@@ -116,7 +122,9 @@ class Worker:
                 except Exception as error:  # Faust would restart the agent and go on past the batch
                     self._end(error)
 
-    async def _on_assigned(self, _: App, partitions: set[Any], **__: Any) -> None:
+    async def _on_assigned(self, app: App, partitions: set[Any], **_: Any) -> None:
+        if self._replicas:
+            self._replicas.assign(app.duties)
         for stage in self._stages:
             stage.assign(partitions)
 
@@ -137,7 +145,7 @@ class Worker:
                 raise RuntimeError(f"a rebalance has not ended in {STUCK_AFTER_S} s; REWEIGH_VERBOSE=1 logs its steps")
             await shared.group.check()
             joined = app.rebalancing_count and not app.rebalancing and shared.following.loaded.is_set()
-            if not vitals.ready and joined and all(stage.is_open for stage in self._stages):
+            if not vitals.ready and joined and not vitals.warming and all(stage.is_open for stage in self._stages):
                 vitals.ready = True
                 log.info("Ready. The live page and /metrics are at %s", address)
 
@@ -151,6 +159,8 @@ class Worker:
                 await asyncio.gather(*(stage.stop() for stage in self._stages), return_exceptions=True)
         if self._app:
             await asyncio.wait([asyncio.create_task(Group(self._app).leave())], timeout=LEAVE_S)
+        if self._replicas:
+            self._replicas.close()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         async def watched() -> None:

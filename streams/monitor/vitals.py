@@ -79,6 +79,12 @@ class Vitals:
     restoring: int = 0
     """Partitions being restored now."""
 
+    standbys: int = 0
+    """Ledger partitions of which it keeps a standby copy."""
+    warming: int = 0
+    """Those of them that have not caught up."""
+    uncovered: set[int] = field(default_factory=set)
+    """Its own ledger partitions that have no warm copy on another worker."""
     trim_failing: bool = False
     """Old records could not be deleted from the internal topics."""
 
@@ -98,7 +104,15 @@ class Vitals:
     def why_not_ready(self) -> str | None:
         if not self.kafka_reachable:
             return "Kafka is not reachable"
+        if self.warming and not self.ready:
+            return f"starting: {self.warming} standby copies are catching up"
         return self.why_unhealthy() if self.ready else "starting or stopping"
+
+    def why_not_safe_to_stop(self) -> str | None:
+        """Stopping never loses anything, but these partitions would wait for a restore."""
+        if not self.uncovered:
+            return None
+        return f"no other worker has a warm copy of ledger partitions {', '.join(map(str, sorted(self.uncovered)))}"
 
     def weights_age(self) -> float:
         """Seconds since the learner last vouched for the weights in use; since the start if it never has."""

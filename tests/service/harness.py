@@ -390,8 +390,14 @@ class Ensemble:
         return until(described, "the group's coordinator")
 
     def shared_by(self, workers):
-        """Wait until the group has so many members, and each has partitions."""
-        self.until(lambda: [*map(bool, self.members().values())] == [True] * workers, f"a group of {workers}")
+        """Wait until the group has so many members, each has partitions, and the ledger's have been handed over."""
+
+        def settled():
+            shares = self.members().values()
+            ledgers = [sum(role == "routed" for role, _ in share) for share in shares]
+            return len(shares) == workers and all(shares) and max(ledgers) - min(ledgers) <= 1
+
+        self.until(settled, f"a group of {workers}")
 
     def members(self):
         """The group's members, each with the role and number of the partitions that it owns."""

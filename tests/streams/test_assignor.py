@@ -6,7 +6,7 @@ from reweigh.streams.kafka.client.assignor import share_out
 
 def shared(counts, workers, before):
     readers = {worker: set(counts) for worker in workers}
-    return share_out(counts, readers, {worker: before.get(worker, {}) for worker in workers})
+    return share_out(counts, readers, {worker: before.get(worker, {}) for worker in workers}, {})
 
 
 @settings(derandomize=True, database=None, deadline=None)
@@ -24,7 +24,7 @@ def test_every_topic_is_spread_evenly_and_only_a_newcomer_takes_partitions(count
 
 def test_a_topic_goes_only_to_workers_whose_config_reads_it():
     shares = share_out(
-        {"events": 2, "answers": 2}, {"old": {"events"}, "new": {"events", "answers"}}, {"old": {}, "new": {}}
+        {"events": 2, "answers": 2}, {"old": {"events"}, "new": {"events", "answers"}}, {"old": {}, "new": {}}, {}
     )
     assert shares["new"]["answers"] == [0, 1]
     assert list(shares["old"]) == ["events"]

@@ -8,7 +8,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import GroupLoadInProgressError, NotCoordinatorForGroupError
 from aiokafka.protocol.commit import OffsetFetchResponse_v3
 
-from reweigh.streams.kafka.client.driver import fetch_committed
+from reweigh.streams.kafka.client.group import fetch_committed
 
 PLACES = [TopicPartition("events", 0), TopicPartition("events", 1)]
 

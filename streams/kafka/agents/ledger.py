@@ -1,7 +1,6 @@
 """The ledger: predict, hold pending events, join labels and expire, in each partition that this worker owns."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
 from aiokafka import TopicPartition
@@ -10,25 +9,22 @@ from reweigh.streams.kafka.agents.stage import RETRY_S, Shared, Stage
 from reweigh.streams.kafka.client.connection import TROUBLE, client_options
 from reweigh.streams.kafka.client.reader import Reader, Span
 from reweigh.streams.kafka.state.partition import LedgerPartition
-from reweigh.streams.store import StateFolder
+from reweigh.streams.kafka.state.replicas import Replicas
 
 RESTORES_AT_ONCE = 4
-UNUSED_AFTER_S = 86400
-"""A partition that went to another worker keeps its folder this long, or for ttl, in case it comes back."""
 
 
 class Ledgers(Stage):
     name = "ledger"
     pace = 0.015
 
-    def __init__(self, shared: Shared, folder: StateFolder, fail: Callable[[BaseException], None]) -> None:
+    def __init__(self, shared: Shared, replicas: Replicas, fail: Callable[[BaseException], None]) -> None:
         config = shared.config
         super().__init__(shared, [config.topic("routed")], Reader(512 << 10, 8 << 20, **client_options(config)))
-        self._folder, self._fail = folder, fail
+        self._replicas, self._fail = replicas, fail
         self._open: dict[TopicPartition, LedgerPartition] = {}
         self._opening: dict[TopicPartition, asyncio.Task[None]] = {}
         self._restores = asyncio.Semaphore(RESTORES_AT_ONCE)
-        self._swept_at = time.monotonic()
 
     async def prepare(self) -> None:
         """Partitions are restored in the background, so that the others go on meanwhile."""
@@ -41,10 +37,6 @@ class Ledgers(Stage):
             await self._close(place)
         for place in self.assigned - self._open.keys() - self._opening.keys():
             self._opening[place] = asyncio.create_task(self._take(place))
-        if time.monotonic() - self._swept_at > 60:
-            self._swept_at = time.monotonic()
-            owned = {place.partition for place in (*self._open, *self._opening)}
-            self._folder.remove_unused(owned, time.time() - min(UNUSED_AFTER_S, max(600, self.config.labels.ttl)))
 
     async def poll(self) -> list[Span]:
         if any(partition.ledger.is_due for partition in self._open.values()):
@@ -70,7 +62,11 @@ class Ledgers(Stage):
 
     async def _close(self, place: TopicPartition) -> None:
         self.forget(place)
-        await self._open.pop(place).close()
+        await self._give_up(self._open.pop(place))
+
+    async def _give_up(self, partition: LedgerPartition) -> None:
+        self._replicas.take_back(partition.replica)
+        await partition.close()
 
     async def _take(self, place: TopicPartition) -> None:
         self.vitals.restoring += 1
@@ -83,15 +79,17 @@ class Ledgers(Stage):
             self.vitals.restoring -= 1
 
     async def _try_to_take(self, place: TopicPartition) -> bool:
+        await self.shared.app.settled()
         # A worker that wakes from a pause must not fence the one that took over from it.
         if not await self.shared.group.confirmed() or self.shared.app.rebalancing or place not in self.assigned:
             return False
         partition = None
         try:
             await self.shared.upkeep.refresh()
-            partition = LedgerPartition(self.shared, place.partition, self._folder.open(place.partition))
+            partition = LedgerPartition(self.shared, place.partition, self._replicas.lend(place.partition))
             offset = await partition.take(self._restores)
             await self.shared.following.loaded.wait()
+            partition.replica.serving = True
             self._open[place], partition = partition, None
             self.seek(place, offset)
             return True
@@ -100,4 +98,4 @@ class Ledgers(Stage):
             return False
         finally:
             if partition:
-                await partition.close()
+                await self._give_up(partition)

@@ -15,7 +15,8 @@ from reweigh.streams.config import Config
 from reweigh.streams.core.codecs.predictions import PredictionEncoder
 from reweigh.streams.kafka.client.clock import ClusterClock
 from reweigh.streams.kafka.client.connection import TROUBLE, client_options, raise_if_forbidden
-from reweigh.streams.kafka.client.driver import App, Group
+from reweigh.streams.kafka.client.driver import App
+from reweigh.streams.kafka.client.group import Group
 from reweigh.streams.kafka.client.reader import Reader, Span
 from reweigh.streams.kafka.client.topics import start_over
 from reweigh.streams.kafka.client.writer import Writer
@@ -159,7 +160,9 @@ class Stage(ABC):
         log.warning("The %s will try again after: %s", self.name, (str(error) or repr(error))[:300])
 
     async def _hand_over(self, poll: Poll) -> None:
-        await self.shared.app.deliver(poll.spans[0].partition, poll)
+        if not await self.shared.app.deliver(poll.spans[0].partition, poll):
+            await self.shared.app.settled(DROPPED_AFTER_S)
+            return
         timer = asyncio.get_running_loop().call_later(DROPPED_AFTER_S, poll.give_up)
         await poll.done.wait()
         timer.cancel()

@@ -1,4 +1,4 @@
-"""Sharing partitions among workers. Faust's own assignor balances each partition count apart, which is uneven."""
+"""Sharing out the partitions that have no state on a worker. Faust's assignor would do so unevenly."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -8,11 +8,14 @@ Share = dict[str, list[int]]
 
 
 def share_out(
-    counts: Mapping[str, int], readers: Mapping[str, set[str]], before: Mapping[str, Share]
+    counts: Mapping[str, int], readers: Mapping[str, set[str]], before: Mapping[str, Share], ledgers: Mapping[str, int]
 ) -> dict[str, Share]:
-    """Spread every topic evenly over the workers that read it, moving as few partitions as that allows."""
+    """Spread every topic evenly over the workers that read it, moving as few partitions as that allows.
+
+    Partitions left over go to the workers with the fewest, counting the `ledgers` that each has.
+    """
     shares: dict[str, Share] = {worker: {} for worker in readers}
-    load: Counter[str] = Counter()
+    load = Counter(ledgers)
     for topic, count in sorted(counts.items()):
         held = {worker: before[worker].get(topic, []) for worker in readers if topic in readers[worker]}
         least, spare = divmod(count, len(held))

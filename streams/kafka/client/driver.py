@@ -1,4 +1,4 @@
-"""Faust, fitted to batches. All use of Faust's private API is here, and both it and aiokafka are pinned.
+"""Faust, fitted to batches. Only this file and `group.py` use private parts of Faust and aiokafka, which are pinned.
 
 Faust keeps the consumer group, runs the agents, and writes the weights table to its changelog. It fetches nothing.
 Each stage polls its own topics, and `deliver` hands the agent a whole poll as one event. The learner reads the table
@@ -7,33 +7,33 @@ back itself, because Faust's recovery can wait for ever on a changelog, and hold
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import suppress
-from itertools import groupby
-from operator import itemgetter
+import math
+import time
+from collections.abc import Callable
 from typing import Any
 
 import faust
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaError, RebalanceInProgressError, for_code
-from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
-from aiokafka.protocol.group import HeartbeatRequest
-from aiokafka.structs import OffsetAndMetadata
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
 from faust.assignor.client_assignment import ClientAssignment
 from faust.assignor.partition_assignor import PartitionAssignor
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as stock
 from faust.types import TP, Message
+from msgspec import Struct
 
+from reweigh.experts.formats import Format
 from reweigh.streams.config import Config
-from reweigh.streams.kafka.client.assignor import share_out
-from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS, TROUBLE, client_options, raise_if_forbidden
-from reweigh.streams.kafka.client.protocol import Throttle, broker_error, by_topic
+from reweigh.streams.kafka.client.assignor import Share, share_out
+from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS, client_options
+from reweigh.streams.kafka.client.placement import Duties, Holdings, place
+from reweigh.streams.kafka.client.protocol import Throttle
 from reweigh.streams.kafka.client.reader import METADATA_AGE_MS
 
 SESSION_TIMEOUT_MS = 8000
 """How long a dead worker keeps its partitions. Brokers refuse less than 6 s by default."""
-HEARTBEAT_MS = 1000
+HEARTBEAT_MS = 250
+"""Workers learn of a rebalance from a heartbeat, and all of them wait for the last to do so."""
 
 
 class PassThrough(faust.Schema):
@@ -44,16 +44,49 @@ class PassThrough(faust.Schema):
         return message.value
 
 
-class EvenAssignor(PartitionAssignor):
-    def _perform_assignment(self, cluster: Any, member_metadata: Any) -> Any:
-        members = {worker: self._get_client_metadata(metadata) for worker, metadata in member_metadata.items()}
-        self._update_member_urls(members)
-        weights = self.app.config.topic("weights")
+class Membership(Struct):
+    """What a worker tells the group's leader."""
+
+    share: Share
+    holdings: Holdings
+
+
+MEMBERSHIP = Format[Membership]("a worker's request to join its group", b"rwJ", Membership)
+DUTIES = Format[Duties]("a worker's assignment", b"rwA", Duties)
+
+
+class Assignor(PartitionAssignor):
+    """Faust's assignor, with reweigh's own messages. It runs in the group's thread."""
+
+    name = "reweigh"
+    """Workers of releases with no standby copies speak another protocol, and cannot be in the group meanwhile."""
+
+    def metadata(self, topics: set[str]) -> Any:
+        holdings = self.app.holdings()
+        holdings.generation = self.app.consumer_generation_id
+        membership = MEMBERSHIP.encode(Membership(self._assignment.actives, holdings))
+        return ConsumerProtocolMemberMetadata(self.version, list(topics), membership)
+
+    def assign(self, cluster: Any, member_metadata: Any) -> Any:
+        config = self.app.config
+        routed, weights = config.topic("routed"), config.topic("weights")
+        members = {worker: MEMBERSHIP.decode(metadata.user_data) for worker, metadata in member_metadata.items()}
         readers = {worker: set(metadata.subscription) - {weights} for worker, metadata in member_metadata.items()}
         counts = {topic: len(cluster.partitions_for_topic(topic) or ()) for topic in set().union(*readers.values())}
-        shares = share_out(counts, readers, {worker: member.assignment.actives for worker, member in members.items()})
-        assignments = {worker: ClientAssignment(actives=share, standbys={}) for worker, share in shares.items()}
-        return self._protocol_assignments(assignments, {}, {}, {})
+        holdings = {worker: member.holdings for worker, member in members.items()}
+        duties = place(counts.pop(routed), holdings, config.kafka.standby)
+        ledgers = {worker: len(own.owned) for worker, own in duties.items()}
+        shares = share_out(counts, readers, {worker: member.share for worker, member in members.items()}, ledgers)
+        return {
+            worker: ConsumerProtocolMemberAssignment(
+                self.version, [*shares[worker].items(), (routed, sorted(own.owned))], DUTIES.encode(own)
+            )
+            for worker, own in duties.items()
+        }
+
+    def on_assignment(self, assignment: Any) -> None:
+        self._assignment = ClientAssignment(actives=dict(assignment.assignment), standbys={})
+        self.app.duties = DUTIES.decode(assignment.user_data)
 
 
 class GroupThread(stock.AIOKafkaConsumerThread):
@@ -138,6 +171,9 @@ class Tables(TableManager):
 class App(faust.App):
     def __init__(self, config: Config, now: Callable[[], float]) -> None:
         self.config, self.now = config, now
+        self.holdings: Callable[[], Holdings] = Holdings
+        """Asked, from the group's thread, at each rebalance."""
+        self.duties = Duties()
         super().__init__(
             config.name,
             broker=[f"kafka://{broker}" for broker in client_options(config)["bootstrap_servers"]],
@@ -152,7 +188,7 @@ class App(faust.App):
             broker_commit_interval=3600,  # the stages commit for themselves
             producer_metadata_max_age_ms=METADATA_AGE_MS,
             producer_max_request_size=2 << 20,
-            PartitionAssignor=EvenAssignor,
+            PartitionAssignor=Assignor,
             TableManager=Tables,
         )
 
@@ -173,98 +209,16 @@ class App(faust.App):
         """Declare the topics of an agent whose events are polls."""
         return self.topic(*topics, schema=PassThrough(), acks=False)
 
-    async def deliver(self, place: TopicPartition, poll: object) -> None:
-        """Hand a poll to the agent that reads this partition. Around a rebalance Faust may drop it."""
-        if not self.rebalancing and TP(*place) in self.topics._tp_to_callback:
-            message = Message(
-                *place, 0, 0.0, 0, None, None, poll, None, 0, 0, generation_id=self.consumer_generation_id
-            )
-            await self.topics.on_message(message)
-
-
-class Group:
-    """This worker's membership of the consumer group."""
-
-    def __init__(self, app: App) -> None:
-        self._thread = app.consumer._thread
-        self._in_doubt: tuple[str, int] | None = None
-
-    async def confirmed(self) -> bool:
-        """Whether the coordinator agrees, now, that the last assignment still stands."""
-        try:
-            return await self._ask(_heartbeat)
-        except TROUBLE:
+    async def deliver(self, source: TopicPartition, poll: object) -> bool:
+        """Hand a poll to the agent that reads this partition, if any can take it. Faust may drop it even then."""
+        if self.rebalancing or TP(*source) not in self.topics._tp_to_callback:
             return False
+        message = Message(*source, 0, 0.0, 0, None, None, poll, None, 0, 0, generation_id=self.consumer_generation_id)
+        await self.topics.on_message(message)
+        return True
 
-    async def committed(self, places: Iterable[TopicPartition]) -> dict[TopicPartition, OffsetAndMetadata]:
-        return await self._ask(lambda consumer: fetch_committed(consumer._coordinator, places))
-
-    async def commit(self, offsets: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
-        await self._ask(lambda consumer: self._commit(consumer._coordinator, offsets))
-
-    async def check(self) -> None:
-        """aiokafka stops coordinating after an unexpected error until someone collects it."""
-        try:
-            await self._ask(_collect_error)
-        except TROUBLE as error:
-            raise_if_forbidden(error)
-
-    async def leave(self) -> None:
-        """Hand the partitions on at once, instead of when the session times out."""
-        with suppress(*TROUBLE):
-            await self._ask(lambda consumer: consumer._coordinator.close())
-
-    async def _commit(self, group: Any, offsets: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
-        """A commit that got no answer may yet arrive, and would undo a later one. So the next waits for a new
-        generation of the group, in which the coordinator refuses the old one."""
-        await group.ensure_coordinator_known()
-        member = (group.member_id, group.generation)
-        if member == self._in_doubt or group.generation < 0:
-            raise RebalanceInProgressError("offsets are committed once this worker has joined the group again")
-        topics, retention = by_topic(offsets.items()), OffsetCommitRequest.DEFAULT_RETENTION_TIME
-        request = OffsetCommitRequest(group.group_id, group.generation, group.member_id, retention, topics)
-        try:
-            response = await group._send_req(request)
-        except BaseException:
-            self._in_doubt = member
-            group.request_rejoin()
-            raise
-        for topic, answers in response.topics:
-            for number, code in answers:
-                if code:
-                    raise broker_error(code, TopicPartition(topic, number))
-
-    async def _ask(self, request: Callable[[Any], Awaitable[Any]]) -> Any:
-        async def ask() -> Any:
-            return await asyncio.wait_for(request(self._thread._consumer), REQUEST_TIMEOUT_MS / 1000)
-
-        if self._thread._consumer is None or self._thread._consumer._coordinator is None:
-            raise KafkaError("the worker has not joined the group yet")
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(ask(), self._thread.thread_loop))
-
-
-async def fetch_committed(group: Any, places: Iterable[TopicPartition]) -> dict[TopicPartition, OffsetAndMetadata]:
-    """aiokafka ignores the error code of the whole response, so to it a coordinator that has moved, or is loading, has
-    no offsets. Intake would then read its topics from the start, and predict forgotten events again."""
-    await group.ensure_coordinator_known()
-    wanted = [(topic, [place.partition for place in same]) for topic, same in groupby(sorted(places), itemgetter(0))]
-    response = await group._send_req(OffsetFetchRequest(group.group_id, wanted))
-    rows = [(topic, *row) for topic, partitions in response.topics for row in partitions]
-    for code in (response.error_code, *(row[-1] for row in rows)):
-        if code:
-            raise for_code(code)()
-    return {
-        TopicPartition(topic, number): OffsetAndMetadata(offset, note)
-        for topic, number, offset, note, _ in rows
-        if offset >= 0
-    }
-
-
-async def _heartbeat(consumer: Any) -> bool:
-    group = consumer._coordinator
-    response = await group._send_req(HeartbeatRequest(group.group_id, group.generation, group.member_id))
-    return response.error_code == 0
-
-
-async def _collect_error(consumer: Any) -> None:
-    consumer._coordinator.check_errors()
+    async def settled(self, patience: float = math.inf) -> None:
+        """Wait for a rebalance to end. Faust offers only a flag, which two threads write."""
+        deadline = time.monotonic() + patience
+        while self.rebalancing and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)

@@ -78,3 +78,7 @@ def by_topic(entries: Iterable[tuple[TopicPartition, tuple[Any, ...]]]) -> list[
     for place, details in entries:
         topics[place.topic].append((place.partition, *details))
     return list(topics.items())
+
+
+def numbers_by_topic(places: Iterable[TopicPartition]) -> list[tuple[str, list[int]]]:
+    return [(topic, [number for (number,) in rows]) for topic, rows in by_topic((place, ()) for place in places)]

@@ -23,7 +23,7 @@ from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnReque
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS
-from reweigh.streams.kafka.client.protocol import Produce, Throttle, broker_error, by_topic
+from reweigh.streams.kafka.client.protocol import Produce, Throttle, broker_error, by_topic, numbers_by_topic
 
 TRANSACTION_TIMEOUT_MS = 120_000
 """Long enough to wait out a quota. A dead worker's transaction ends sooner: its successor aborts it."""
@@ -167,7 +167,7 @@ class Writer:
         self.producer_id, self._epoch = response.producer_id, response.producer_epoch
 
     async def _add_partitions(self, places: list[TopicPartition]) -> None:
-        topics = [(topic, [number for (number,) in rows]) for topic, rows in by_topic((place, ()) for place in places)]
+        topics = numbers_by_topic(places)
         request = AddPartitionsToTxnRequest(self._transactional_id, self.producer_id, self._epoch, topics)
         for topic, answers in (await self._ask_coordinator(request)).errors:
             for number, code in answers:

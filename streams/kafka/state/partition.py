@@ -2,7 +2,7 @@
 
 On taking the partition:
 1. Start a producer whose transactional id names the partition. That fences the last owner.
-2. Restore the store from the changelog.
+2. Bring the store up to the changelog's end. For a warm standby copy, that is a few batches.
 3. Read `routed` from the offset stored with that state.
 
 For each batch:
@@ -29,27 +29,27 @@ from reweigh.streams.kafka.client.connection import TROUBLE
 from reweigh.streams.kafka.client.reader import Reader, Span
 from reweigh.streams.kafka.client.writer import Record
 from reweigh.streams.kafka.state import changelog
-from reweigh.streams.store import ChangelogPosition, RocksStore
+from reweigh.streams.kafka.state.replicas import Replica
+from reweigh.streams.store import ChangelogPosition
 
 WRITES_TO = ("predictions", "rejects", "outcomes", "pending")
 IDLE_COMMIT_S = 600
 """Watermarks alone need no commit, but `routed` is trimmed only as far as the last one."""
-COMPACT_AFTER_DELETES = 1000
 
 
 class LedgerPartition:
     ledger: Ledger
 
-    def __init__(self, shared: Shared, number: int, store: RocksStore) -> None:
+    def __init__(self, shared: Shared, number: int, replica: Replica) -> None:
         config = shared.config
         self.routed = TopicPartition(config.topic("routed"), number)
         self._pending = TopicPartition(config.topic("pending"), number)
-        self._shared, self._number, self._store = shared, number, store
+        self._shared, self._number, self._store = shared, number, replica.store
+        self.replica = replica
         self._topics = shared.upkeep.topics
         batch_bytes = min(self._topics.record_bytes[role] for role in WRITES_TO)
         self._writer = shared.writer(batch_bytes, f"{config.name}-ledger-{number}")
         self._committed_at = time.monotonic()
-        self._compaction: asyncio.Task[None] | None = None
 
     async def take(self, restores: asyncio.Semaphore) -> int:
         """Return the offset of `routed` to read from."""
@@ -80,7 +80,7 @@ class LedgerPartition:
     async def handle(self, span: Span) -> None:
         batches = [ROUTED_BATCH.decode(record.value) for record in span.records]
         if not self.ledger.hear_time(batches) and time.monotonic() - self._committed_at < IDLE_COMMIT_S:
-            self._give_back_disk()
+            self.replica.give_back_disk()
             return
         identity, offset = self._store.position.identity, self._store.position.offset
         transaction = self.ledger.apply(batches, partial(score, self._shared.following.weights), span.end, offset)
@@ -92,9 +92,6 @@ class LedgerPartition:
 
     async def close(self) -> None:
         self._shared.vitals.pending.pop(self._number, None)
-        if self._compaction:
-            await asyncio.wait([self._compaction])
-        self._store.close()
         with suppress(*TROUBLE):
             await self._writer.close()
 
@@ -131,11 +128,3 @@ class LedgerPartition:
         for delays in transaction.label_delays:
             if len(delays):
                 vitals.label_delay.observe(delays)
-
-    def _give_back_disk(self) -> None:
-        """RocksDB compacts as it is written to, so an idle store would keep its deleted rows for good."""
-        tally = self.ledger.position.tally
-        if self._store.deletes > COMPACT_AFTER_DELETES + tally.pending + tally.waiting_labels and (
-            self._compaction is None or self._compaction.done()
-        ):
-            self._compaction = asyncio.create_task(asyncio.to_thread(self._store.compact))
