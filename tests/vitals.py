@@ -23,7 +23,7 @@ def expert(weight, **changes):
     return ExpertDiagnostics(weight, **usual | {"benched": None, "benchings": 0, "alert": None} | changes)
 
 
-def status(experts=None, tally=None, at=None, **changes):
+def status(experts=None, tally=None, at=None, earlier=None, **changes):
     usual = {
         "rule": "auto",
         "version": 7,
@@ -41,7 +41,9 @@ def status(experts=None, tally=None, at=None, **changes):
         "pinned": False,
         "labels_stalled": False,
     }
-    return Status(Diagnostics(**usual | changes), tally or Tally(), 0, at or time.time(), [])
+    made = Status(Diagnostics(**usual | changes), tally or Tally(), 0, at or time.time(), [])
+    made.find_problems(earlier)
+    return made
 
 
 @contextmanager

@@ -53,27 +53,31 @@ def show(name: str, status: "Status") -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"{name}: rule {learner.rule}, version {learner.version}", style="bold")
     table = Table("expert", "weight", "loss", "recent loss", "", box=None)
-    for expert, said in learner.experts.items():
-        remark = f"benched: {said.benched}" if said.benched else said.alert or ("shadow" if said.shadow else "")
-        table.add_row(expert, f"{said.weight:.3f}", _number(said.loss), _number(said.recent_loss), remark)
+    for expert, figures in learner.experts.items():
+        remark = (
+            f"benched: {figures.benched}" if figures.benched else figures.alert or ("shadow" if figures.shadow else "")
+        )
+        table.add_row(expert, f"{figures.weight:.3f}", _number(figures.loss), _number(figures.recent_loss), remark)
     table.add_row("ensemble", "", _number(learner.loss), _number(learner.recent_loss), "", style="bold")
     console.print(table)
     console.print(f"Events: {tally.predictions:,} predicted, {learner.learned:,} learned, {tally.pending:,} pending")
     console.print(f"Labels: {tally.waiting_labels:,} waiting, {tally.corrections:,} corrected")
-    console.print(f"Rejects: {tally.rejects:,}")
+    console.print(
+        f"Rejects: {tally.rejects:,} ({tally.rejected_events:,} events and {tally.rejected_labels:,} labels unreadable)"
+    )
     saved = zip(status.kept_versions, status.kept_at, strict=False)
-    kept = [f"{version} ({datetime.fromtimestamp(at, UTC):%b %d %H:%M:%S})" for version, at in saved]
+    kept = [f"{version} ({_clock(at)})" for version, at in saved]
     console.print("Versions to roll back to (saved, in UTC):" + ("" if kept else " none yet"))
     console.print(Columns(kept, padding=(0, 3)))
-    age = time.time() - status.published_at
-    for applies, warning in (
-        (learner.frozen, "Learning is frozen; `reweigh control CONFIG thaw` resumes it."),
-        (learner.pinned, "The weights are pinned; `reweigh control CONFIG thaw` frees them."),
-        (learner.labels_stalled, "Labels come far below their usual rate, so silence teaches nothing."),
-        (age > STALE_AFTER_S, f"No learner has published for {age:,.0f} s. Is a worker running?"),
-    ):
-        if applies:
-            console.print(warning, style="yellow")
+    if (age := time.time() - status.published_at) > STALE_AFTER_S:
+        console.print(f"No learner has published for {age:,.0f} s. Is a worker running?", style="yellow")
+    for problem in status.problems:
+        style = "red" if problem.severity == "critical" else "yellow"
+        console.print(f"{problem.text} Since {_clock(problem.since or 0)} UTC.", style=style, soft_wrap=True)
+
+
+def _clock(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%b %d %H:%M:%S}"
 
 
 def _number(value: float | None) -> str:

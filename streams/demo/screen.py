@@ -105,7 +105,7 @@ def _counts(story: Story) -> Text:
         "predictions": story.predictions,
         "a second": story.throughput,
         "labels learned": story.learned,
-        "pending a label": story.pending,
+        "awaiting a label": story.unlabelled,
     }
     return Text(", ").join(Text.assemble((f"{value:,.0f}", "bold"), f" {name}") for name, value in figures.items())
 

@@ -112,7 +112,7 @@ class Story:
         return self.status.learner.learned if self.status else 0
 
     @property
-    def pending(self) -> int:
+    def unlabelled(self) -> int:
         return max(self.predictions - self.learned, 0)
 
     @property

@@ -1,4 +1,4 @@
-"""What the live page remembers: a bounded number of readings of the vitals, kept in memory."""
+"""What the live page remembers: a bounded number of samples of the vitals, kept in memory."""
 
 import time
 from collections import deque
@@ -11,23 +11,22 @@ from numpy.typing import NDArray
 from reweigh.streams.core.learner.status import Status
 from reweigh.streams.monitor.vitals import DAY, Vitals
 
-READ_EVERY_S = 1.0
-MOST_READINGS = 160
-RECENT_READINGS = 15
+SAMPLE_EVERY_S = 1.0
+MOST_SAMPLES = 160
+RECENT_SAMPLES = 15
 LONGEST_S = DAY
 
 
 @dataclass(frozen=True)
-class Reading:
+class Sample:
     """The vitals at one moment. It shares nothing that changes, so another thread may draw it."""
 
     time: float
-    problem: str | None
+    is_ready: bool
     status: Status | None
     weights_age: float
     lag: int
     rejects: int
-    lost_records: int
     latencies: NDArray[np.int64]
     label_delays: NDArray[np.int64]
 
@@ -35,37 +34,36 @@ class Reading:
     def of(cls, vitals: Vitals) -> Self:
         return cls(
             time=time.time(),
-            problem=vitals.why_not_ready(),
+            is_ready=not vitals.why_not_ready(),
             status=vitals.status,
             weights_age=vitals.weights_age(),
             lag=sum(vitals.lag.values()),
             rejects=vitals.rejects.total(),
-            lost_records=vitals.lost_records,
             latencies=vitals.latency.counts.copy(),
             label_delays=vitals.label_delay.counts.copy(),
         )
 
 
-class History:
+class SampleHistory:
     """Covers the time since the start, ever more coarsely, until that is a day; from then on, the last day."""
 
     def __init__(self) -> None:
-        self.recent: deque[Reading] = deque(maxlen=RECENT_READINGS)
-        self._kept: list[Reading] = []
+        self.recent: deque[Sample] = deque(maxlen=RECENT_SAMPLES)
+        self._kept: list[Sample] = []
         self._stride = 1
         self._added = 0
 
-    def add(self, reading: Reading) -> None:
-        self.recent.append(reading)
+    def add(self, sample: Sample) -> None:
+        self.recent.append(sample)
         if self._added % self._stride == 0:
-            self._kept.append(reading)
+            self._kept.append(sample)
         self._added += 1
-        if reading.time - self._kept[0].time > LONGEST_S and len(self._kept) > 1:
+        if sample.time - self._kept[0].time > LONGEST_S and len(self._kept) > 1:
             del self._kept[0]
-        if len(self._kept) > MOST_READINGS:
+        if len(self._kept) > MOST_SAMPLES:
             self._kept = self._kept[::2]
             self._stride *= 2
 
-    def readings(self) -> list[Reading]:
+    def samples(self) -> list[Sample]:
         """Oldest first, and ending with the latest."""
-        return [*self._kept, *(reading for reading in list(self.recent)[-1:] if reading is not self._kept[-1])]
+        return [*self._kept, *(sample for sample in list(self.recent)[-1:] if sample is not self._kept[-1])]

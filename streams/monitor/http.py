@@ -31,7 +31,8 @@ def _application(vitals: Vitals, config: Config) -> web.Application:
         return _verdict(vitals.why_not_ready())
 
     async def index(_: web.Request) -> web.Response:
-        return web.Response(text=await page.html(), content_type="text/html", headers={"Cache-Control": "no-store"})
+        headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+        return web.Response(text=await page.html(), content_type="text/html", headers=headers)
 
     async def recording(_: web.Application) -> AsyncIterator[None]:
         task = asyncio.create_task(page.record())

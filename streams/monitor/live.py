@@ -5,10 +5,12 @@ import math
 import time
 
 from reweigh.streams.config import Config
-from reweigh.streams.monitor.history import READ_EVERY_S, History, Reading
+from reweigh.streams.monitor.history import SAMPLE_EVERY_S, Sample, SampleHistory
+from reweigh.streams.monitor.problems import ProblemLog
+from reweigh.streams.monitor.view import View
 from reweigh.streams.monitor.vitals import Vitals
 
-FRESH_FOR_S = 2.0
+FRESH_FOR_S = 1.5
 
 
 class LivePage:
@@ -16,28 +18,28 @@ class LivePage:
 
     def __init__(self, vitals: Vitals, config: Config) -> None:
         self._vitals = vitals
-        self._config = config
-        self._history = History()
+        self._history = SampleHistory()
+        self._problems = ProblemLog()
+        self._view = View(config)
         self._drawing = asyncio.Lock()
         self._drawn_at = -math.inf
         self._html = ""
 
     async def record(self) -> None:
         while True:
-            self._history.add(Reading.of(self._vitals))
-            await asyncio.sleep(READ_EVERY_S)
+            self._history.add(self._sample())
+            await asyncio.sleep(SAMPLE_EVERY_S)
 
     async def html(self) -> str:
         async with self._drawing:
             if time.monotonic() - self._drawn_at > FRESH_FOR_S:
-                now = Reading.of(self._vitals)
-                readings, recent = self._history.readings() or [now], [*self._history.recent, now]
-                alerts = {name: seen.alert for name, seen in self._vitals.expert_health().items() if seen.alert}
-                self._html = await asyncio.to_thread(self._draw, readings, recent, alerts)
+                now = self._sample()
+                samples, recent = self._history.samples() or [now], [*self._history.recent, now]
+                self._html = await asyncio.to_thread(self._view.draw, samples, recent, self._problems.episodes())
                 self._drawn_at = time.monotonic()
             return self._html
 
-    def _draw(self, readings: list[Reading], recent: list[Reading], alerts: dict[str, str]) -> str:
-        from reweigh.streams.monitor.view import draw  # a worker that nobody looks at never loads the plotting
-
-        return draw(self._config, readings, recent, alerts)
+    def _sample(self) -> Sample:
+        sample = Sample.of(self._vitals)
+        self._problems.update(self._vitals, sample.time)
+        return sample

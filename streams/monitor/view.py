@@ -1,7 +1,8 @@
-"""Turns readings into the live page's figures and plots."""
+"""Turns samples of the vitals into the live page's figures and plots."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,106 +10,149 @@ from numpy.typing import NDArray
 from reweigh.experts.tally import Tally
 from reweigh.streams.config import Config
 from reweigh.streams.core.learner.status import Status
-from reweigh.streams.monitor.history import Reading
+from reweigh.streams.monitor.history import Sample
+from reweigh.streams.monitor.problems import LEARNER_SILENT_AFTER_S, Episode
 from reweigh.streams.monitor.vitals import DAY, DELAY_BOUNDS, HOUR, LATENCY_BOUNDS, MINUTE
-from reweigh.streams.pages.plots import Plot, Series, bar_plot, moment, pens, time_plot
+from reweigh.streams.pages.plots import Plot, Series, Shading, Values, bar_plot, moment, pens, time_plot
 from reweigh.streams.pages.render import render
 
 MOST_BARS = 10
-STALE_AFTER_S = 30
+MOST_POINTS = 16_000
+"""In a plot with a line for each expert. With over 100 experts, each line has fewer."""
 WINDOW_S = 5
 """Work is committed in batches, so a rate over less time than this would only show where they fell."""
+OUTAGES = ("not_ready", "learner_silent")
+TONES = {"critical": "bad", "warning": "warn", "info": ""}
 
 
-def draw(config: Config, readings: Sequence[Reading], recent: Sequence[Reading], alerts: Mapping[str, str]) -> str:
-    """`recent` covers the last few seconds and ends now. `alerts` says what is wrong with which expert."""
-    now = recent[-1]
-    statuses, lately = _statuses([*readings, now]), _statuses(recent)
-    experts = now.status.learner.experts if now.status else {}
-    peaks = {name: max(_of_expert(statuses, name, "weight"), key=lambda w: w or 0) or 0 for name in experts}
-    pen = pens(list(experts), peaks)
-    shown = {name: colour for name, colour in pen.items() if colour != "other"}
-    return render(
-        "reweigh.streams.monitor",
-        "live.html",
-        config=config,
-        now=now,
-        since=moment(readings[0].time),
-        stale=now.weights_age > STALE_AFTER_S,
-        alerts=alerts,
-        pens=pen,
-        all_plotted=len(shown) == len(pen),
-        throughput=_rate(lately[0], lately[-1], lambda tally: tally.predictions) if len(lately) > 1 else None,
-        latency=_quantile(0.99, now.latencies - recent[0].latencies),
-        plots=_worker_plots(readings) | _ensemble_plots(statuses, shown),
-        duration=_duration,
-        gain=_gain,
-    )
+class View:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._pens: dict[str, str] = {}
+
+    def draw(self, samples: Sequence[Sample], recent: Sequence[Sample], episodes: Sequence[Episode]) -> str:
+        """`recent` covers the last few seconds and ends now."""
+        now = recent[-1]
+        experts = list(now.status.learner.experts if now.status else self._config.experts)
+        timeline = Timeline(samples, episodes)
+        self._pens = pens(experts, timeline.importance(experts), self._pens)
+        stride = 1 + len(samples) * len(experts) // (MOST_POINTS + 1)
+        return render(
+            "reweigh.streams.monitor",
+            "live.html",
+            is_live=True,
+            config=self._config,
+            now=now,
+            since=moment(samples[0].time),
+            problems=[episode.problem for episode in episodes if episode.end is None],
+            ended=[episode for episode in episodes if episode.end and episode.problem.kind != "starting"],
+            tones=TONES,
+            pens=self._pens,
+            throughput=_rate(_current(recent[0]), _current(now), lambda tally: tally.predictions),
+            latency=_quantile(0.99, now.latencies - recent[0].latencies),
+            plots=timeline.service_plots() | Timeline(samples[::-stride][::-1], episodes).learner_plots(self._pens),
+            coherence=_coherence,
+            clock=_clock,
+            duration=_duration,
+            gain=_gain,
+        )
 
 
-def _worker_plots(readings: Sequence[Reading]) -> dict[str, Plot]:
-    times = [reading.time for reading in readings]
-    between = [readings[end].latencies - readings[start].latencies for start, end in _windows(times)]
-    lines = []
-    for name, share, pen in (("p99", 0.99, "colour1"), ("p50", 0.5, "colour0")):
-        seconds = (_quantile(share, counts) for counts in between)
-        lines.append(Series(name, [None if value is None else 1000 * value for value in seconds], pen))
-    return {
-        "latency": time_plot(times[1:], lines),
-        "delays": bar_plot(_delay_bars(readings[-1].label_delays)),
-    }
+class Timeline:
+    """The samples as lines. Every plot has the same times, with gaps and shading where there was an outage."""
+
+    def __init__(self, samples: Sequence[Sample], episodes: Sequence[Episode]) -> None:
+        self._samples, self._episodes = samples, episodes
+        self._times = [sample.time for sample in samples]
+        self._statuses = list(map(_current, samples))
+        self._window_starts = [max(0, bisect_right(self._times, time - WINDOW_S) - 1) for time in self._times]
+
+    def importance(self, experts: Sequence[str]) -> dict[str, float]:
+        """An expert in trouble comes first, then one that has been, then those that have had the most weight."""
+        found = {name: max(weight or 0.0 for weight in self._of_expert(name, "weight")) for name in experts}
+        for problem, _, end in reversed(self._episodes):
+            found[problem.expert] = max(found.get(problem.expert, 0.0), 2.0 if end else 3.0)
+        return found
+
+    def service_plots(self) -> dict[str, Plot]:
+        samples = self._samples
+        counts = [now.latencies - samples[i].latencies for i, now in zip(self._window_starts, samples, strict=True)]
+        latencies = [
+            Series(name, [seconds and 1000 * seconds for seconds in (_quantile(share, c) for c in counts)], pen)
+            for name, share, pen in (("p99", 0.99, "colour1"), ("p50", 0.5, "colour0"))
+        ]
+        throughput = [
+            Series("predictions", self._rates(lambda tally: tally.predictions), "colour0"),
+            Series("rejects", self._rates(lambda tally: tally.rejects), "colour3"),
+        ]
+        labels = [
+            Series("matched", self._rates(lambda tally: tally.matched), "colour0"),
+            Series("corrections", self._rates(lambda tally: tally.corrections + tally.withdrawals), "colour1"),
+            Series("late or orphan", self._rates(lambda tally: tally.late_labels + tally.orphan_labels), "colour3"),
+        ]
+        return {
+            "throughput": self._plot(throughput),
+            "latency": self._plot(latencies),
+            "labels": self._plot(labels),
+            "delays": bar_plot("labels", _delay_bars(samples[-1].label_delays)),
+        }
+
+    def learner_plots(self, pen: Mapping[str, str]) -> dict[str, Plot]:
+        def by_expert(values: Callable[[str], Values]) -> list[Series]:
+            return [Series(name, values(name), pen[name], is_expert=True) for name in pen]
+
+        ensemble = Series("ensemble", self._each(lambda status: status.learner.recent_loss), "ensemble")
+        baselines = [
+            Series("lowest-loss expert", self._each(lambda s: s.learner.recent_baselines.get("best")), "colour0"),
+            Series("equal weights", self._each(lambda s: s.learner.recent_baselines.get("mean")), "baseline"),
+        ]
+        weights = by_expert(lambda name: self._of_expert(name, "weight"))
+        return {
+            "baselines": self._plot([ensemble, *baselines]),
+            "losses": self._plot([ensemble, *by_expert(lambda name: self._of_expert(name, "recent_loss"))]),
+            "weights": self._plot(weights, is_share=True, shaded=(*OUTAGES, "expert_benched")),
+            "coherence": self._plot(by_expert(lambda name: self._each(lambda status: _coherence(status, name)))),
+        }
+
+    def _plot(self, series: Sequence[Series], is_share: bool = False, shaded: Sequence[str] = OUTAGES) -> Plot:
+        shadings = [
+            Shading(start, end or self._times[-1], problem.text, "bad" if problem.kind in OUTAGES else "warn")
+            for problem, start, end in self._episodes
+            if problem.kind in shaded
+        ]
+        return time_plot(self._times, series, is_share=is_share, shadings=shadings)
+
+    def _each(self, value: Callable[[Status], float | None]) -> Values:
+        return [value(status) if status else None for status in self._statuses]
+
+    def _of_expert(self, name: str, field: str) -> Values:
+        """None from before it was added."""
+        return self._each(lambda status: getattr(status.learner.experts.get(name), field, None))
+
+    def _rates(self, count: Callable[[Tally], int]) -> Values:
+        statuses = self._statuses
+        return [_rate(statuses[i], now, count) for i, now in zip(self._window_starts, statuses, strict=True)]
 
 
-def _ensemble_plots(statuses: Sequence[Status], pen: Mapping[str, str]) -> dict[str, Plot]:
-    times = [status.published_at for status in statuses]
-
-    def by_expert(field: str) -> list[Series]:
-        return [Series(name, _of_expert(statuses, name, field), pen[name]) for name in pen]
-
-    def baseline(name: str) -> list[float | None]:
-        return [status.learner.recent_baselines.get(name) for status in statuses]
-
-    def per_second(name: str, count: Callable[[Tally], int], pen: str) -> Series:
-        return Series(name, [_rate(statuses[start], statuses[end], count) for start, end in _windows(times)], pen)
-
-    ensemble = Series("ensemble", [status.learner.recent_loss for status in statuses], "ensemble")
-    baselines = [
-        Series("best expert", baseline("best"), "colour0"),
-        Series("equal weights", baseline("mean"), "baseline"),
-    ]
-    labels = [
-        per_second("matched", lambda tally: tally.matched, "colour0"),
-        per_second("corrections", lambda tally: tally.corrections + tally.withdrawals, "colour1"),
-        per_second("late or orphan", lambda tally: tally.late_labels + tally.orphan_labels, "colour3"),
-    ]
-    return {
-        "throughput": time_plot(times[1:], [per_second("all workers", lambda tally: tally.predictions, "colour0")]),
-        "baselines": time_plot(times, [ensemble, *baselines]),
-        "losses": time_plot(times, [ensemble, *by_expert("recent_loss")]),
-        "weights": time_plot(times, by_expert("weight"), (0, 1)),
-        "coherence": time_plot(times, by_expert("coherence")),
-        "labels": time_plot(times[1:], labels),
-    }
+def _current(sample: Sample) -> Status | None:
+    """The ensemble's figures at a sample's time, unless the worker was only repeating old ones."""
+    return sample.status if sample.is_ready and sample.weights_age <= LEARNER_SILENT_AFTER_S else None
 
 
-def _statuses(readings: Sequence[Reading]) -> list[Status]:
-    """Each status once, in the order of the learner's clock."""
-    by_time = {reading.status.published_at: reading.status for reading in readings if reading.status}
-    return [by_time[time] for time in sorted(by_time)]
+def _coherence(status: Status, name: str) -> float | None:
+    """None until there have been answers to compare."""
+    experts = status.learner.experts
+    return experts[name].coherence if status.learner.served and len(experts) > 1 and name in experts else None
 
 
-def _of_expert(statuses: Sequence[Status], name: str, field: str) -> list[float | None]:
-    """None from before it was added."""
-    return [getattr(status.learner.experts.get(name), field, None) for status in statuses]
-
-
-def _windows(times: Sequence[float]) -> list[tuple[int, int]]:
-    """Pair each position but the first with the latest that is a window earlier, or else with the first."""
-    return [(max(0, bisect_right(times, times[end] - WINDOW_S) - 1), end) for end in range(1, len(times))]
-
-
-def _rate(earlier: Status, later: Status, count: Callable[[Tally], int]) -> float:
+def _rate(earlier: Status | None, later: Status | None, count: Callable[[Tally], int]) -> float | None:
+    if not earlier or not later or later.published_at <= earlier.published_at:
+        return None
     return max(0, count(later.tally) - count(earlier.tally)) / (later.published_at - earlier.published_at)
+
+
+def _clock(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%d %b %H:%M:%S}"
 
 
 def _quantile(share: float, latencies: NDArray[np.int64]) -> float | None:

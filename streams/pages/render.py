@@ -1,8 +1,21 @@
-"""Filling the pages' templates. Everything is escaped, and a page refers to nothing outside itself."""
+"""Filling the pages' templates. Everything is escaped, and a page loads nothing from elsewhere."""
 
+import base64
+import hashlib
 from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
 
+import orjson
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+
+class Inlined(NamedTuple):
+    """Scripts or styles, and the hash by which the content security policy allows these and no others."""
+
+    text: Markup
+    hash: str
 
 
 def figure(value: float | None) -> str:
@@ -26,6 +39,12 @@ def render(package: str, template: str, **values: object) -> str:
 
 
 @cache
+def _inlined(*names: str) -> Inlined:
+    text = "\n".join(files("reweigh.streams.pages").joinpath(name).read_text("utf-8") for name in names)
+    return Inlined(Markup(text), f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}")
+
+
+@cache
 def _environment(package: str) -> Environment:
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(package, "."), PackageLoader("reweigh.streams.pages", ".")]),
@@ -35,4 +54,10 @@ def _environment(package: str) -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": figure, "percent": percent}
+    environment.globals["inlined"] = _inlined
+    environment.policies["json.dumps_function"] = _json
     return environment
+
+
+def _json(value: object, **_: object) -> str:
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY).decode()

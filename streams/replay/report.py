@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reweigh.experts.learning.steps import Floats
-from reweigh.streams.pages.plots import Plot, Series, moment, pens, time_plot, unit_plot
+from reweigh.streams.pages.plots import Plot, Series, Shading, curve_plot, moment, pens, time_plot
 from reweigh.streams.pages.render import render
 from reweigh.streams.replay import wording
 from reweigh.streams.replay.measures import reliability
@@ -14,47 +14,56 @@ from reweigh.streams.replay.scored import Scored
 from reweigh.streams.replay.summary import Summary
 
 POINTS = 120
-MOST_LINES = 70
-"""With more experts than this, plots leave out those with the least weight."""
 BENCH_CELLS = 400
+"""Benchings that are nearer to each other than one such part of the stream are shown as one."""
+BASELINE_MEANINGS = {
+    "mean": "The plain mean of the answers. It learns nothing.",
+    "hedge": "Exponential weights: each expert's weight falls with its total loss. It waits for the same labels.",
+    "mlpol": "A weighted mean that tunes its own rate of learning for each expert. It waits for the same labels.",
+    "blend": 'What rule = "blend" would have served: a learned weighted mean, with no calibration.',
+    "stacker": "A logistic regression on the answers, refitted at intervals on the labels known by then.",
+    "best_blend": "The one fixed set of weights with the least loss over the whole log.",
+}
 
 
 class Benching(NamedTuple):
     expert: str
+    start: float
+    end: float
     events: int
-    spans: list[tuple[float, float]]
-    """Start and length, as shares of the stream's time."""
 
 
 def report_html(name: str, run: Run, scored: Scored | None, summary: Summary) -> str:
-    experts = run.stream.experts
+    experts, benchings = run.stream.experts, _benchings(run)
     importance = dict(zip(experts, run.served.weights.mean(axis=0).tolist(), strict=True))
+    importance |= {benching.expert: 1 + importance[benching.expert] for benching in benchings}
     if summary.best_expert:
         importance[summary.best_expert] = np.inf
     pen = pens(experts, importance)
-    kept = set(sorted(experts, key=importance.__getitem__)[-MOST_LINES:])
 
     def lines(values: Floats) -> list[Series]:
-        return [Series(name, values[:, k].tolist(), pen[name]) for k, name in enumerate(experts) if name in kept]
+        return [Series(name, values[:, k].tolist(), pen[name], is_expert=True) for k, name in enumerate(experts)]
 
     order = run.stream.schedule.served_order
-    weights = time_plot(_means(run.stream.time[order]).tolist(), lines(_means(run.served.weights[order])))
-    coherence = time_plot(list(run.coherence), lines(np.array(list(run.coherence.values()))))
+    shadings = [Shading(start, end, f"{expert} is benched", "warn") for expert, start, end, _ in benchings]
+    times, weights = _means(run.stream.time[order]).tolist(), lines(_means(run.served.weights[order]))
     return render(
         "reweigh.streams.replay",
         "report.html",
         name=name,
         summary=summary,
         wording=wording,
-        pen=pen,
+        moment=moment,
+        meanings=BASELINE_MEANINGS,
+        pens=pen,
         row_pens=["ensemble", *["baseline"] * len(summary.baselines), *map(pen.get, wording.ranking(summary))],
         period=[moment(run.stream.time.min()), moment(run.stream.time.max())],
-        weights=weights,
-        coherence=coherence,
+        weights=time_plot(times, weights, is_share=True, shadings=shadings),
+        coherence=time_plot(list(run.coherence), lines(np.array(list(run.coherence.values())))),
         regret=_regret(scored, lines(_excess(scored, scored.expert_losses))) if scored else None,
         calibration=_calibration(scored, experts, pen) if scored and summary.task != "regression" else None,
         guarded=run.learner.settings.guarded,
-        benchings=_benchings(run),
+        benchings=benchings,
     )
 
 
@@ -86,23 +95,23 @@ def _regret(scored: Scored, experts: list[Series]) -> Plot:
 
 def _calibration(scored: Scored, experts: list[str], pen: dict[str, str]) -> Plot:
     best, name = scored.best_expert, experts[scored.best_expert]
-    lines = [Series("perfect", [0.0, 1.0], "baseline")]
+    curves = [([0.0, 1.0], Series("perfect", [0.0, 1.0], "baseline"))]
     for label, prediction, style in (
         ("ensemble", scored.ensemble, "ensemble"),
         (name, scored.answers[:, best], pen[name]),
     ):
         _, promised, happened = reliability(prediction, scored.truth, scored.weight)
-        lines.append(Series(label, happened.tolist(), style, promised.tolist()))
-    return unit_plot(lines)
+        curves.append((promised.tolist(), Series(label, happened.tolist(), style, is_expert=style != "ensemble")))
+    return curve_plot(curves)
 
 
 def _benchings(run: Run) -> list[Benching]:
-    time = run.stream.time
-    cell = np.minimum((time - time.min()) / (np.ptp(time) or 1.0) * BENCH_CELLS, BENCH_CELLS - 1).astype(np.intp)
-    found = []
+    """In the order in which they began."""
+    order, found = run.stream.schedule.served_order, []
+    times = run.stream.time[order]
     for name, benched in zip(run.stream.experts, run.served.benched.T, strict=True):
-        if benched.any():
-            marked = np.bincount(cell[benched], minlength=BENCH_CELLS) > 0
-            edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2) / BENCH_CELLS
-            found.append(Benching(name, int(benched.sum()), [(start, end - start) for start, end in edges.tolist()]))
-    return found
+        rows = np.flatnonzero(benched[order])
+        for spell in np.split(rows, np.flatnonzero(np.diff(rows) > max(1, len(order) // BENCH_CELLS)) + 1):
+            if len(spell):
+                found.append(Benching(name, float(times[spell[0]]), float(times[spell[-1]]), len(spell)))
+    return sorted(found, key=lambda benching: benching.start)

@@ -1,9 +1,37 @@
 """Figures for the whole ensemble, which the learner publishes beside the weights."""
 
+import math
+from collections.abc import Iterator
+from typing import Self
+
 from msgspec import Struct
 
 from reweigh.experts.learning.measures.diagnostics import Diagnostics
 from reweigh.experts.tally import Tally
+from reweigh.streams.core.problems import Problem, dated, learner_problems
+
+RECENT_RECORDS = 100
+FEWEST_REJECTS = 4.5
+"""Five in a row, as they fade. Fewer are no problem yet, even if nothing else has come."""
+
+
+class RecentRejects(Struct, frozen=True):
+    """Counts of one kind of record, which fade so that about the last `RECENT_RECORDS` are left."""
+
+    records: float = 0.0
+    rejected: float = 0.0
+
+    def after(self, accepted: int, rejected: int) -> Self:
+        records = max(accepted, 0) + rejected
+        if records <= 0:
+            return self
+        kept = math.exp(-records / RECENT_RECORDS)
+        added = RECENT_RECORDS * (1 - kept)
+        return type(self)(kept * self.records + added, kept * self.rejected + added * rejected / records)
+
+    @property
+    def are_most(self) -> bool:
+        return self.rejected >= max(FEWEST_REJECTS, self.records / 2)
 
 
 class Status(Struct):
@@ -18,3 +46,32 @@ class Status(Struct):
     """What `reweigh control rollback` can go back to."""
     kept_at: list[int] = []
     """When each of them was saved, in epoch seconds."""
+    recent_events: RecentRejects = RecentRejects()
+    recent_labels: RecentRejects = RecentRejects()
+    problems: list[Problem] = []
+
+    def find_problems(self, earlier: "Status | None", labels_failing: bool = False) -> None:
+        """Fill in the problems, going on from the last status that any worker published."""
+        now, then = self.tally, earlier.tally if earlier else Tally()
+        last = earlier or self
+        self.recent_events = last.recent_events.after(
+            now.predictions - then.predictions, now.rejected_events - then.rejected_events
+        )
+        self.recent_labels = last.recent_labels.after(
+            _readable_labels(now) - _readable_labels(then), now.rejected_labels - then.rejected_labels
+        )
+        found = [*self._input_problems(labels_failing), *learner_problems(self.learner)]
+        self.problems = dated(found, last.problems, self.published_at)
+
+    def _input_problems(self, labels_failing: bool) -> Iterator[Problem]:
+        for what, recent in (("events", self.recent_events), ("labels", self.recent_labels)):
+            if recent.are_most:
+                text = f"{recent.rejected / recent.records:.0%} of the latest {what} are rejected."
+                yield Problem(f"{what}_rejected", f"{text} The headers in the rejects topic say why.")
+        if labels_failing:
+            text = "Most of the latest labels are rejected or match no event, so silence teaches nothing."
+            yield Problem("labels_failing", f"{text} Check that labels and events write ids alike.")
+
+
+def _readable_labels(tally: Tally) -> int:
+    return tally.matched + tally.corrections + tally.late_labels + tally.waiting_labels + tally.orphan_labels

@@ -106,9 +106,10 @@ class Learning(Stage):
         status = Status(
             fold.learner.diagnostics(), fold.tally, fold.offset, now, kept, [saved_at[version] for version in kept]
         )
+        seen = self.shared.following.follower.serving
+        status.find_problems(last or (seen.status if seen else None), fold.labels_failing)
         whole = SERVING.encode(Serving(status, fold.learner.weights().dump()))
         self._write(b"serving", whole)
-        _log_changes(last, status)
         self._published, self._publish_at = status, time.monotonic() + len(whole) / WEIGHTS_BYTES_PER_S
 
     def _snapshot(self, fold: LearnerState, quiet: bool) -> None:
@@ -136,16 +137,3 @@ class Learning(Stage):
     def _write(self, name: bytes, whole: bytes) -> None:
         for key, value in entries(name, whole, self.shared.upkeep.topics.record_bytes["weights"]).items():
             self._table[key] = value
-
-
-def _log_changes(before: Status | None, after: Status) -> None:
-    for name, now in after.learner.experts.items():
-        was = before.learner.experts.get(name) if before else None
-        if now.alert and now.alert != (was and was.alert) and not now.benched:
-            log.warning("Expert %r looks wrong: %s", name, now.alert)
-        if now.benched and not (was and was.benched):
-            log.warning("Expert %r is benched: %s", name, now.benched)
-        elif was and was.benched and not now.benched:
-            log.info("Expert %r is back from the bench", name)
-    if after.learner.labels_stalled and not (before and before.learner.labels_stalled):
-        log.warning("Labels come far below their usual rate; silence teaches nothing until they are back")

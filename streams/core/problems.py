@@ -1,0 +1,68 @@
+"""What is wrong with an ensemble: the one list that the log, `status`, the live page and the alerts all show."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from reweigh.experts.learning.measures.diagnostics import Diagnostics
+
+Severity = Literal["critical", "warning", "info"]
+ENSEMBLE_KINDS: dict[str, Severity] = {
+    "events_rejected": "critical",
+    "expert_suspect": "critical",
+    "expert_benched": "warning",
+    "labels_rejected": "warning",
+    "labels_failing": "warning",
+    "labels_stalled": "warning",
+    "frozen": "info",
+    "pinned": "info",
+}
+WORKER_KINDS: dict[str, Severity] = {
+    "not_ready": "critical",
+    "input_lost": "critical",
+    "learner_silent": "warning",
+    "expert_asleep": "warning",
+    "starting": "info",
+}
+
+
+class Problem(Struct, frozen=True):
+    kind: str
+    text: str
+    expert: str = ""
+    """The one that it concerns, if any."""
+    since: float | None = None
+    """Epoch seconds."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """What stays the same while it lasts. Its text may change."""
+        return self.kind, self.expert
+
+    @property
+    def severity(self) -> Severity:
+        return ENSEMBLE_KINDS.get(self.kind) or WORKER_KINDS.get(self.kind, "warning")
+
+
+def dated(found: Iterable[Problem], earlier: Iterable[Problem], now: float) -> list[Problem]:
+    """Give each problem the time at which it was first seen, and put the most severe first."""
+    since = {problem.key: problem.since for problem in earlier}
+    problems = [structs.replace(problem, since=problem.since or since.get(problem.key, now)) for problem in found]
+    return sorted(problems, key=lambda problem: ("critical", "warning", "info").index(problem.severity))
+
+
+def learner_problems(learner: Diagnostics) -> Iterator[Problem]:
+    for name, expert in learner.experts.items():
+        if expert.benched == "by an operator":
+            yield Problem("expert_benched", f"{name} is benched by an operator.", name)
+        elif expert.benched:
+            yield Problem("expert_benched", f"{name} is benched: it {expert.benched}.", name)
+        elif expert.alert:
+            yield Problem("expert_suspect", f"{name} looks wrong, and still has its weight: it {expert.alert}.", name)
+    if learner.labels_stalled:
+        yield Problem("labels_stalled", "Labels come far below their usual rate, so silence teaches nothing.")
+    if learner.pinned:
+        yield Problem("pinned", "The weights are pinned; `reweigh control CONFIG thaw` frees them.")
+    elif learner.frozen:
+        yield Problem("frozen", "Learning is frozen; `reweigh control CONFIG thaw` resumes it.")

@@ -1,0 +1,60 @@
+"""The problems that a worker knows of, its own and the ensemble's: when each began and ended, in its log too."""
+
+import logging
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from reweigh.streams.core.problems import Problem, dated
+from reweigh.streams.monitor.vitals import Vitals
+
+log = logging.getLogger("reweigh")
+
+LEARNER_SILENT_AFTER_S = 30
+MOST_ENDED = 100
+
+
+class Episode(NamedTuple):
+    problem: Problem
+    start: float
+    end: float | None
+    """None while it lasts."""
+
+
+def find_problems(vitals: Vitals) -> Iterator[Problem]:
+    if why := vitals.why_not_ready():
+        yield Problem("not_ready" if vitals.ready else "starting", f"This worker is not ready: {why}.")
+    elif (age := vitals.weights_age()) > LEARNER_SILENT_AFTER_S:
+        yield Problem("learner_silent", f"The learner has not published for {age:,.0f} s, so its figures are old.")
+    if lost := vitals.lost_records:
+        yield Problem("input_lost", f"Input was lost: retention removed {lost:,} records before they were read.")
+    for name, health in vitals.expert_health().items():
+        if health.alert:
+            yield Problem("expert_asleep", f"{name} {health.alert}", name)
+    if vitals.status:
+        yield from vitals.status.problems
+
+
+class ProblemLog:
+    def __init__(self) -> None:
+        self.current: list[Problem] = []
+        self._ended: deque[Episode] = deque(maxlen=MOST_ENDED)
+
+    def update(self, vitals: Vitals, now: float) -> None:
+        before = {problem.key: problem for problem in self.current}
+        self.current = dated(find_problems(vitals), self.current, now)
+        for problem in self.current:
+            if not before.pop(problem.key, None):
+                _log(logging.INFO if problem.severity == "info" else logging.WARNING, "", problem)
+        for problem in before.values():
+            self._ended.append(Episode(problem, problem.since or now, now))
+            _log(logging.INFO, "Ended: ", problem)
+
+    def episodes(self) -> list[Episode]:
+        """Those that last, then the others from the latest back."""
+        return [*(Episode(problem, problem.since or 0.0, None) for problem in self.current), *reversed(self._ended)]
+
+
+def _log(level: int, prefix: str, problem: Problem) -> None:
+    if problem.kind != "starting":  # the worker logs each step of that itself
+        log.log(level, "%s%s", prefix, "".join(c if c.isprintable() else " " for c in problem.text))
