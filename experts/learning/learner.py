@@ -1,13 +1,20 @@
-"""The learner: a pure function from steps and controls to weights, however they are cut into calls.
+"""The learner: a pure function from steps and controls to a predictor, however they are cut into calls.
 
-Steps pass through layers, each with its own state: the history (how old is the label being undone?), the feed (have
-labels stalled?), the guard (who is benched?), the temper (is this outcome absurd?), the rule, and the scores.
+Steps pass through these parts in turn, each with its own state:
+
+    clock       is this time possible?
+    history     what became of the label that is being undone?
+    stall       does silence mean anything now?
+    segments    which slot has this segment?
+    guard       who is benched?
+    damper      is this outcome absurd?
+    rule        learns, and in a replay predicts
+    measures    how well is everyone doing?
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -17,58 +24,70 @@ from msgspec import Struct
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.formats import Format
+from reweigh.experts.learning import upgrades
 from reweigh.experts.learning.controls import Bench, Control, Freeze, Pin, Release, Thaw
 from reweigh.experts.learning.guard.guard import Guard
+from reweigh.experts.learning.labels.clock import StreamClock
 from reweigh.experts.learning.labels.damper import OutlierDamper
-from reweigh.experts.learning.labels.history import History
+from reweigh.experts.learning.labels.history import History, Lookback, fingerprints
 from reweigh.experts.learning.labels.stall import StallDetector
-from reweigh.experts.learning.measures.describe import describe_ensemble, describe_experts
+from reweigh.experts.learning.measures.detection import DEFAULT_ALERT_RATE
 from reweigh.experts.learning.measures.diagnostics import Diagnostics
-from reweigh.experts.learning.measures.scores import Scores
-from reweigh.experts.learning.predictor import LARGEST, Edition, Predictor, Served, awake, require_task
-from reweigh.experts.learning.receipts import BENCHED, Layout, read
-from reweigh.experts.learning.rules.member import IGNORED, Flags, Ints, Run
-from reweigh.experts.learning.rules.registry import build_rule
-from reweigh.experts.learning.rules.rule import Stored
-from reweigh.experts.learning.segments import Hashes, Segments
+from reweigh.experts.learning.measures.measures import Measures
+from reweigh.experts.learning.measures.scores import ScoredSteps
+from reweigh.experts.learning.predictor import LARGEST, Predictor, Publication, Served, awake, require_task
+from reweigh.experts.learning.receipts import Layout, read
+from reweigh.experts.learning.rules.registry import RULES
+from reweigh.experts.learning.rules.rule import IGNORED, Forecast, Rule, RuleSetup, Run
+from reweigh.experts.learning.segments import MAX_SEGMENTS, Segments
 from reweigh.experts.learning.settings import MAX_EXPERTS, LearnerSettings
-from reweigh.experts.learning.steps import Events, Floats, Receipts, Step, Steps
-from reweigh.experts.learning.stored import State, places
+from reweigh.experts.learning.steps import Events, Flags, Floats, Hashes, Ints, Receipts, Step, Steps
+from reweigh.experts.learning.stored import ExpertMap, State, StoredPart, places, require
 from reweigh.experts.task import Task
 
 _NUMBERS_AT_ONCE = 100_000
-"""Steps are taken in chunks with about this many answers, which stay in the processor's cache."""
+"""Steps are taken in batches with about this many answers, which stay in the processor's cache."""
 _HEAVIEST = 1e20
 
 
-class Snapshot(Struct):
+class SavedLearner(Struct):
     version: int
     task: Task
     experts: tuple[str, ...]
     weighed: tuple[str, ...]
-    members: dict[str, Stored]
-    segments: Hashes
-    layers: dict[str, State]
+    """The experts that are no shadows."""
+    rule: dict[str, StoredPart]
+    parts: dict[str, State]
     benched: list[str]
     pinned: dict[str, float]
+    labels_failing: bool
 
 
-LEARNER = Format[Snapshot]("the learner's state", b"rwL", Snapshot, first_named=b"learner")
+LEARNER = Format[SavedLearner](
+    "the learner's state", b"rwL", SavedLearner, [upgrades.snapshot_to_2], first_named=b"learner"
+)
 
 
-class _Chunk(NamedTuple):
-    """Some steps of a replay, after the rule has taken them."""
+class _StepBatch(NamedTuple):
+    """Steps that the clock and the history have taken in, each with its event."""
 
-    start: int
-    rows: Ints
     steps: Steps
     events: Events
-    since: Floats
-    asked: Ints
-    """Which of them are SERVED."""
-    proposed: Floats
-    said: Floats
-    """For those asked only."""
+    fingerprints: Hashes
+    lookback: Lookback
+    age: Floats
+
+
+class _ReplayedBatch(NamedTuple):
+    """Some steps of a replay, after the rule has taken them."""
+
+    batch: _StepBatch
+    rows: Ints
+    """Each step's event."""
+    served: Ints
+    """The places in the batch of the SERVED steps. `forecast` and `recorded` are for those only."""
+    forecast: Forecast
+    recorded: Floats
 
 
 class Learner:
@@ -84,26 +103,28 @@ class Learner:
         folder: Path = Path(),
     ) -> None:
         self.task, self.experts, self.settings = task, tuple(experts), settings
-        self._shadows, self._silence, self._ttl, self._folder = tuple(shadows), silence, float(ttl), folder
-        self._weighed = tuple(name for name in experts if name not in shadows)
+        self._shadows, self._weighed = tuple(shadows), tuple(name for name in experts if name not in shadows)
         if len(self.experts) > MAX_EXPERTS:
             raise UsageError(f"experts: {len(self.experts)} is more than the limit of {MAX_EXPERTS}; use fewer")
         if not self._weighed:
             raise UsageError("experts: at least one must not be a shadow; remove `shadow = true` from one")
+        self._setup = RuleSetup(task, self._weighed, settings, silence, float(ttl), folder)
+        self._silence_is_negative = silence == "negative"
         self._columns = places(self._weighed, self.experts)
-        self._chunk = max(_NUMBERS_AT_ONCE // (len(self.experts) * task.width), 64)
+        self._batch_size = max(_NUMBERS_AT_ONCE // (len(self.experts) * task.width), 64)
         self._start()
 
     def _start(self) -> None:
         self.version = 0
-        self._rule = build_rule(self.task, self._weighed, self.settings, self._silence, self._folder)
-        self._layout = Layout(self.experts, tuple(self._rule.members), self.settings.context_fields, self.task.width)
-        self._segments = Segments(np.zeros(0, np.uint64))
-        self._history = History()
-        self._scores = Scores(np.array([name in self._weighed for name in self.experts]))
-        self._feed = StallDetector()
+        self._rule = rule = _build_rule(self._setup)
+        self._layout = Layout(
+            self.experts, rule.recorded, self.settings.context_fields, self.task.width, rule.intervals
+        )
+        self._clock, self._history, self._stall = StreamClock(), History(), StallDetector()
+        self._segments = Segments(min(rule.max_segments, MAX_SEGMENTS))
         self._guard = Guard(self.task, len(self._weighed), self.settings.patience)
-        self._temper = OutlierDamper()
+        self._damper = OutlierDamper()
+        self._measures = Measures(self.task, self.experts, self._shadows, self._setup.silence, DEFAULT_ALERT_RATE)
         self._labels_failing = False
         self._benched: list[str] = []
         self._pinned: dict[str, float] = {}
@@ -118,18 +139,16 @@ class Learner:
 
         `labels_failing` says that labels are mostly rejected or match no event, so that silence means nothing.
         """
-        self._labels_failing = labels_failing and self._silence == "negative"
+        self._labels_failing = labels_failing and self._silence_is_negative
         records = read(receipts, self._layout)
-        for start in range(0, len(records), self._chunk):
-            part = slice(start, start + self._chunk)
-            chunk = records[part]
-            events = Events(chunk["answers"], chunk["segment"], chunk["context"])
-            some = _part(steps, part)
-            said = np.array(chunk["said"].transpose(1, 0, 2), order="C")
-            nothing = np.zeros(len(chunk), np.bool_)
-            since = self._history.record(some, events.answers)
-            self._teach(some, events, since, chunk["weights"] == BENCHED, said, nothing, np.arange(len(chunk)))
-            self._score(some, events, since, chunk["prediction"])
+        for start in range(0, len(records), self._batch_size):
+            part = slice(start, start + self._batch_size)
+            served = records[part]
+            batch = self._take_in(steps, part, Events(served["answers"], served["segment"], served["context"]))
+            recorded = np.array(served["recorded"].transpose(1, 0, 2), order="C")
+            serve_none, own_step = np.zeros(len(served), np.bool_), np.arange(len(served))
+            self._teach(batch, served["benched"].copy(), recorded, serve_none, own_step)
+            self._measure(batch, served["prediction"])
 
     def replay(
         self, events: Events, steps: Steps, rows: Ints, progress: Callable[[int], object] | None = None
@@ -138,87 +157,84 @@ class Learner:
 
         `progress` hears the number of steps taken, at least 200 times in a long replay. It may ask for `diagnostics`.
         """
-        count, experts, width = events.answers.shape
-        finisher = self.weights()
-        blank = finisher.serve(_take(events, rows[:0])).receipts
-        written = Receipts(blank.layout, np.zeros((count, blank.rows.shape[1]), np.uint8))
-        benched = np.zeros((count, experts), np.bool_)
-        served = Served(np.full((count, width), np.nan), np.zeros((count, experts)), benched, written)
-        first_version = self.version
-        size = min(self._chunk, max(len(rows) // 200, 16)) if progress else self._chunk
-        for chunk in self._walk(events, steps, rows, benched, size):
-            asked, new = chunk.asked, chunk.rows[chunk.asked]
-            done = finisher.finish(
-                _take(events, new),
-                benched.take(new, axis=0),
-                chunk.proposed.take(asked, axis=0),
-                chunk.said,
-                first_version + chunk.start + asked,
-            )
-            served.prediction[new], served.weights[new] = done.prediction, done.weights
-            written.rows[new] = done.receipts.rows
-            self._score(chunk.steps, chunk.events, chunk.since, served.prediction.take(chunk.rows, axis=0))
+        predictor, first_version = self.weights(), self.version
+        whole = predictor.serve(events.take(rows[:0])).blank(len(events.segment))
+        size = min(self._batch_size, max(len(rows) // 200, 16)) if progress else self._batch_size
+        for done in self._walk(events, steps, rows, whole.benched, size):
+            new, versions = done.rows[done.served], self.version - len(done.rows) + done.served
+            benched = whole.benched.take(new, axis=0)
+            whole.put(new, predictor.finish(events.take(new), benched, done.forecast, done.recorded, versions))
+            self._measure(done.batch, whole.prediction.take(done.rows, axis=0))
             if progress:
-                progress(chunk.start + len(chunk.rows))
-        return served
+                progress(self.version - first_version)
+        return whole
 
     def predictions(self, events: Events, steps: Steps, rows: Ints) -> Floats:
         """What a `replay` from no state would predict, at less cost. This learner is unchanged."""
         count, experts, width = events.answers.shape
-        predictions = np.full((count, width), np.nan)
-        for chunk in self._afresh()._walk(events, steps, rows, np.zeros((count, experts), np.bool_), self._chunk):
-            predictions[chunk.rows[chunk.asked]] = chunk.said[-1]
+        predictions, benched = np.full((count, width), np.nan), np.zeros((count, experts), np.bool_)
+        spare = self._afresh()
+        predictor = spare.weights()
+        for done in spare._walk(events, steps, rows, benched, self._batch_size):
+            new = done.rows[done.served]
+            predictions[new] = predictor.resolve(events.take(new), benched.take(new, axis=0), done.forecast).prediction
         return predictions
 
-    def _walk(self, events: Events, steps: Steps, rows: Ints, benched: Flags, size: int) -> Iterator[_Chunk]:
+    def _walk(self, events: Events, steps: Steps, rows: Ints, benched: Flags, size: int) -> Iterator[_ReplayedBatch]:
         """Teach and serve `size` steps at a time, noting in `benched` who was benched for each event."""
         count, _, width = events.answers.shape
-        said = np.full((len(self._rule.members), count, width), np.nan)
+        recorded = np.full((len(self._rule.recorded), count, width), np.nan)
         served_by = np.full(count, -1)
         for start in range(0, len(rows), size):
             part = slice(start, start + size)
-            row, some = rows[part], _part(steps, part)
-            these, serve = _take(events, row), some.step == Step.SERVED
-            asked = np.flatnonzero(serve)
-            new = row[asked]
-            served_by[new] = start + asked
+            row = rows[part]
+            batch = self._take_in(steps, part, events.take(row))
+            serve = batch.steps.step == Step.SERVED
+            served = np.flatnonzero(serve)
+            new = row[served]
+            served_by[new] = start + served
             origin = served_by[row] - start
             origin = np.where(origin >= 0, origin, np.arange(len(row)))
-            since = self._history.record(some, these.answers)
             if self._benched:
                 benched[new] = [name in self._benched for name in self.experts]
-            saying, benching = said.take(row, axis=1), benched.take(row, axis=0)
-            proposed = self._teach(some, these, since, benching, saying, serve, origin)
-            said[:, new] = fresh = saying.take(asked, axis=1)
-            if benching.any():
-                benched[new] = benching[asked]
-            yield _Chunk(start, row, some, these, since, asked, proposed, fresh)
+            recorded_by_step, benched_by_step = recorded.take(row, axis=1), benched.take(row, axis=0)
+            forecast = self._teach(batch, benched_by_step, recorded_by_step, serve, origin)
+            recorded[:, new] = fresh = recorded_by_step.take(served, axis=1)
+            if benched_by_step.any():
+                benched[new] = benched_by_step[served]
+            yield _ReplayedBatch(batch, row, served, forecast.take(served), fresh)
 
-    def _teach(
-        self, steps: Steps, events: Events, since: Floats, benched: Flags, said: Floats, serve: Flags, origin: Ints
-    ) -> Floats:
-        """Run the guard and the rule. Where `serve`, fill in `benched` and `said`, and return the weights."""
-        step, undone, settled = steps.step, steps.step == Step.UNDONE, steps.step == Step.SETTLED
-        frozen = self._history.frozen
-        passed_over = (frozen & (step != Step.SERVED)) | ((undone | settled) & self._history.within("frozen", steps.at))
-        stalled = frozen | (self._feed.watch(steps) if self._silence == "negative" else np.zeros_like(serve))
-        stalled |= self._labels_failing
-        if self._silence == "negative" and not self._rule.on_arrival:
-            teach = ((step == Step.SILENT) | settled) & ~stalled
+    def _take_in(self, steps: Steps, part: slice, events: Events) -> _StepBatch:
+        given = _as_compiled(steps, part)
+        prints, repaired = fingerprints(given, events.answers), self._clock.repair(given)
+        age = np.where(given.step == Step.SETTLED, self._setup.ttl, np.fmax(given.at - given.served_at, 0.0))
+        return _StepBatch(repaired, events, prints, self._history.record(repaired, prints), age)
+
+    def _teach(self, batch: _StepBatch, benched: Flags, recorded: Floats, serve: Flags, origin: Ints) -> Forecast:
+        """Run the guard and the rule. Where `serve`, fill in `benched` and `recorded`, and return the forecast."""
+        steps, events, frozen = batch.steps, batch.events, batch.lookback.frozen
+        step, undone = steps.step, steps.step == Step.UNDONE
+        stalled = self._stall.watch(steps) if self._silence_is_negative else np.zeros_like(serve)
+        stalled |= self._history.frozen or self._labels_failing
+        if self._silence_is_negative and not self._rule.learns_on_arrival:
+            teach = ((step == Step.SILENT) | (step == Step.SETTLED)) & ~stalled
         else:
             teach = (step == Step.LABELLED) | (step == Step.SILENT) | undone
+        slot, reassigned = self._segments.assign(events.segment, steps)
         run = Run(
             serve=serve,
-            teach=teach & ~passed_over & (steps.weight > 0),
+            teach=teach & ~frozen & (steps.weight > 0),
             answers=awake(events.answers, np.zeros_like(benched), self._columns),
             label=steps.label,
             weight=np.where(undone, -steps.weight, steps.weight),
-            since=since,
-            age=np.where(settled, self._ttl, np.maximum(steps.at - steps.served_at, 0.0)),
-            context=np.array(events.context, np.float64),
-            slot=self._segments.admit(events.segment),
+            since=batch.lookback.learned_since,
+            label_id=(batch.fingerprints >> np.uint64(11)).astype(np.float64),
+            age=batch.age,
+            context=np.array(events.context, np.float64, order="C"),
+            slot=slot,
+            reassigned=reassigned,
             origin=origin,
-            step=np.where(passed_over | self._history.within("unserved", steps.served_at), np.uint8(IGNORED), step),
+            step=np.where(frozen | self._history.unserved(steps.served_at), np.uint8(IGNORED), step),
             at=steps.at,
             served_at=steps.served_at,
             stalled=stalled,
@@ -229,14 +245,18 @@ class Learner:
             benched[:, self._columns] = off
         if off.any():
             run.answers[off] = np.nan
-        if self._rule.tempered:
-            self._temper.apply(run)
+        if self._rule.damped:
+            self._damper.apply(run)
         self.version += len(step)
-        return self._rule.run(run, said)
+        return self._rule.run(run, recorded)
 
-    def _score(self, steps: Steps, events: Events, since: Floats, prediction: Floats) -> None:
-        answers = awake(events.answers, np.zeros(events.answers.shape[:2], np.bool_), np.arange(len(self.experts)))
-        self._scores.add(steps, since, answers, np.ascontiguousarray(prediction).clip(-LARGEST, LARGEST))
+    def _measure(self, batch: _StepBatch, prediction: Floats) -> None:
+        steps, answers = batch.steps, batch.events.answers
+        answers = awake(answers, np.zeros(answers.shape[:2], np.bool_), np.arange(len(self.experts)))
+        prediction = np.ascontiguousarray(prediction).clip(-LARGEST, LARGEST)
+        self._measures.add(
+            ScoredSteps(steps.step, steps.label, steps.weight, batch.lookback.since, answers, prediction)
+        )
 
     def control(self, control: Control) -> None:
         """Obey an operator. Names that this config lacks change nothing: the log may be older than the config."""
@@ -246,9 +266,9 @@ class Learner:
                 self._history.freeze()
             case Thaw():
                 self._history.thaw()
-                self._pinned = {}
-                if self._feed.stalled:
-                    self._feed = StallDetector()
+                self._pinned, self._labels_failing = {}, False
+                if self._stall.stalled:
+                    self._stall = StallDetector(has_labels=True)
             case Pin(weights):
                 usable = {name: w for name, w in weights.items() if name in self._weighed and 0 < w < math.inf}
                 self._pinned = {name: w / max(usable.values()) for name, w in usable.items()} or self._pinned
@@ -260,17 +280,26 @@ class Learner:
                     self._guard.release(self._weighed.index(expert))
 
     def weights(self) -> Predictor:
-        fields = self.settings.context_fields
-        benched = (*self._benched, *compress(self._weighed, self._guard.benched))
-        rule, segments = self._rule.publish(), self._segments.hashes
-        edition = Edition(self.version, self.task, self._weighed, fields, rule, segments, benched, self._pinned)
-        return Predictor(edition, self.experts, self._shadows, fields)
+        """The predictor to serve with now."""
+        published = Publication(
+            version=self.version,
+            task=self.task,
+            experts=self._weighed,
+            context_fields=self.settings.context_fields,
+            rule=self.settings.rule,
+            parts=self._rule.publish(),
+            recorded=self._rule.recorded,
+            intervals=self._rule.intervals,
+            segments=self._segments.hashes,
+            benched=(*self._benched, *compress(self._weighed, self._guard.benched)),
+            pinned=self._pinned,
+        )
+        return Predictor(published, self.experts, self._shadows, published.context_fields)
 
     def diagnostics(self) -> Diagnostics:
         context = np.full((1, len(self.settings.context_fields)), np.nan)
         typical = Events(np.zeros((1, len(self.experts), self.task.width)), np.zeros(1, np.uint64), context)
-        weights = self.weights().serve(typical).weights[0]
-        experts = describe_experts(self.experts, self._weighed, weights, self._scores, self._rule, self._guard)
+        experts = self._measures.of_experts(self.weights().serve(typical).weights[0], self._rule, self._guard)
         for name in self._benched:
             experts[name].benched = "by an operator"
         return Diagnostics(
@@ -280,8 +309,8 @@ class Learner:
             segments=self._segments.count,
             frozen=self._history.frozen,
             pinned=bool(self._pinned),
-            labels_stalled=self._feed.stalled or self._labels_failing,
-            **describe_ensemble(experts, self._scores),
+            labels_stalled=self._stall.stalled or self._labels_failing,
+            **self._measures.of_ensemble(experts),
         )
 
     def warm_up(self) -> None:
@@ -291,56 +320,74 @@ class Learner:
         events = Events(np.zeros((2, len(self.experts), self.task.width)), np.ones(2, np.uint64), np.zeros((2, fields)))
         step = np.array([Step.LABELLED, Step.SILENT], np.uint8)
         spare.learn(Steps(step, zeros, zeros, events.answers[:, 0], zeros + 1), spare.weights().serve(events).receipts)
+        spare.diagnostics()
 
     def dump(self) -> bytes:
-        layers = {name: getattr(self, f"_{name}").state for name in ("history", "scores", "feed", "guard", "temper")}
-        members, segments = self._rule.dump(), self._segments.hashes
-        return LEARNER.encode(
-            Snapshot(
-                self.version,
-                self.task,
-                self.experts,
-                self._weighed,
-                members,
-                segments,
-                layers,
-                self._benched,
-                self._pinned,
-            ),
+        parts = {
+            "clock": self._clock.dump(),
+            "history": self._history.dump(),
+            "stall": self._stall.dump(),
+            "segments": self._segments.dump(),
+            "guard": self._guard.dump(),
+            "damper": self._damper.dump(),
+        }
+        saved = SavedLearner(
+            version=self.version,
+            task=self.task,
+            experts=self.experts,
+            weighed=self._weighed,
+            rule=self._rule.dump(),
+            parts=parts | self._measures.dump(),
+            benched=self._benched,
+            pinned=self._pinned,
+            labels_failing=self._labels_failing,
         )
+        return LEARNER.encode(saved)
 
     def load(self, data: bytes) -> None:
-        """Take over a stored state, fitted by name to this config's experts and rule."""
-        snapshot = LEARNER.decode(data)
-        require_task(snapshot.task, self.task)
-        self._start()
-        self.version = snapshot.version
-        self._rule.adopt(snapshot.members, self._weighed, snapshot.weighed)
-        self._segments = Segments(snapshot.segments)
-        self._history.state = snapshot.layers["history"]
-        self._temper.state = snapshot.layers["temper"]
-        if self._silence == "negative":
-            self._feed.state = snapshot.layers["feed"]
+        """Take over a stored state, fitted by name to this config's experts and rule. A refusal changes nothing."""
+        saved = LEARNER.decode(data)
+        require_task(saved.task, self.task)
+        loaded = self._afresh()
+        loaded._take_over(saved)
+        vars(self).update(vars(loaded))
+
+    def _take_over(self, saved: SavedLearner) -> None:
+        parts = saved.parts
+        require(parts.keys() >= {"clock", "history", "stall", "segments", "guard", "damper"}, "a part is missing")
+        self.version = saved.version
+        self._rule.load(saved.rule, saved.weighed)
+        self._clock.load(parts["clock"])
+        self._history.load(parts["history"])
+        self._segments.load(parts["segments"])
+        self._damper.load(parts["damper"])
+        if self._silence_is_negative:
+            self._stall.load(parts["stall"])
+            self._labels_failing = saved.labels_failing
         if self.settings.guarded:
-            self._guard.adopt(snapshot.layers["guard"], places(self._weighed, snapshot.weighed))
-        self._scores.adopt(snapshot.layers["scores"], places(self.experts, snapshot.experts))
-        self._benched = [name for name in snapshot.benched if name in self.experts]
-        self._pinned = {name: w for name, w in snapshot.pinned.items() if name in self._weighed}
+            self._guard.load(parts["guard"], ExpertMap.between(saved.weighed, self._weighed))
+        self._measures.load(parts, ExpertMap.between(saved.experts, self.experts))
+        self._benched = [name for name in saved.benched if name in self.experts]
+        self._pinned = {name: w for name, w in saved.pinned.items() if name in self._weighed}
 
     def roll_back(self, data: bytes) -> None:
         """Forget what was learned after a stored state. The version rises, and operators' controls stay as they are."""
-        version, history, benched, pinned = self.version, self._history, self._benched, self._pinned
+        later = copy(self)
         self.load(data)
-        self._history.discard_until(history)
-        self.version, self._benched, self._pinned = max(version, self.version) + 1, benched, pinned
+        self._history.discard_until(later._history)
+        self.version = max(later.version, self.version) + 1
+        self._benched, self._pinned, self._labels_failing = later._benched, later._pinned, later._labels_failing
+        self._clock, self._measures.attendance = later._clock, later._measures.attendance
 
 
-def _take(events: Events, rows: Ints) -> Events:
-    columns = {name: column for name, column in vars(events).items() if column is not None}
-    return replace(events, **{name: column.take(rows, axis=0) for name, column in columns.items()})
+def _build_rule(setup: RuleSetup) -> Rule:
+    try:
+        return RULES[setup.settings.rule].load()(setup)
+    except UsageError as error:
+        raise UsageError(f"learner.{setup.settings.rule}: {error}") from error.__cause__
 
 
-def _part(steps: Steps, part: slice) -> Steps:
+def _as_compiled(steps: Steps, part: slice) -> Steps:
     """A copy of some steps, in the one form that the kernels are compiled for."""
     at, served_at, label, weight = (
         np.array(column[part], np.float64, order="C")

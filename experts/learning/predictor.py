@@ -1,21 +1,23 @@
-"""What workers serve with: the learner's weights at one version, small and immutable."""
+"""What workers serve with: the rule's published arrays and the operators' controls at one version. It never changes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from reweigh.experts.errors import StateError
 from reweigh.experts.formats import Format
-from reweigh.experts.learning import receipts
+from reweigh.experts.learning import receipts, upgrades
 from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.receipts import BENCHED, Layout, pick
-from reweigh.experts.learning.rules.member import FLOOR, Flags, Ints, blend
-from reweigh.experts.learning.rules.rule import Published
-from reweigh.experts.learning.segments import Hashes, Segments
-from reweigh.experts.learning.steps import Events, Floats, Receipts
-from reweigh.experts.learning.stored import places
+from reweigh.experts.learning.receipts import Layout, pick
+from reweigh.experts.learning.rules.member import FLOOR, blend
+from reweigh.experts.learning.rules.registry import RULES
+from reweigh.experts.learning.rules.rule import Forecast, RuleInput
+from reweigh.experts.learning.segments import SlotIndex, check_hashes
+from reweigh.experts.learning.steps import Events, Flags, Floats, Hashes, Ints, Receipts
+from reweigh.experts.learning.stored import State, places
 from reweigh.experts.task import Task
 
 LARGEST = 1e40
@@ -37,40 +39,80 @@ class Served:
     decision: Ints | None = None
     """If the config has decisions: each event's place among them, most severe first, or -1 for none."""
 
+    def blank(self, count: int) -> "Served":
+        """Room for this many events, none of which has been served."""
 
-class Edition(Struct):
+        def filled(like: Any, value: float) -> Any:
+            return None if like is None else np.full((count, *like.shape[1:]), value, like.dtype)
+
+        return Served(
+            prediction=filled(self.prediction, np.nan),
+            weights=filled(self.weights, 0),
+            benched=filled(self.benched, False),
+            receipts=Receipts(self.receipts.layout, filled(self.receipts.rows, 0)),
+            lower=filled(self.lower, np.nan),
+            upper=filled(self.upper, np.nan),
+            decision=filled(self.decision, -1),
+        )
+
+    def put(self, rows: Ints, some: "Served") -> None:
+        self.receipts.rows[rows] = some.receipts.rows
+        for name, column in vars(self).items():
+            if isinstance(column, np.ndarray):
+                column[rows] = getattr(some, name)
+
+
+class Publication(Struct):
+    """A predictor as it is stored."""
+
     version: int
     task: Task
     experts: tuple[str, ...]
     """Those that the rule weighs: no shadows."""
     context_fields: tuple[str, ...]
-    rule: Published
+    rule: str
+    parts: dict[str, State]
+    """What the rule published."""
+    recorded: tuple[str, ...]
+    intervals: bool
     segments: Hashes
     benched: tuple[str, ...]
     pinned: dict[str, float]
 
 
-EDITION = Format[Edition]("the published predictor", b"rwE", Edition, first_named=b"weights")
+PUBLICATION = Format[Publication](
+    "the published predictor", b"rwE", Publication, [upgrades.publication_to_2], first_named=b"weights"
+)
+
+
+class Resolved(NamedTuple):
+    """What is served, once a pin or the last resort has had its say."""
+
+    prediction: Floats
+    weights: Floats
+    by_rule: Flags
 
 
 class Predictor:
-    """An edition fitted by name to a reader's experts. One that it does not know gets weight only as a last resort."""
+    """A publication fitted by name to a reader's experts. One that it does not know counts only as a last resort."""
 
     def __init__(
-        self, edition: Edition, experts: Sequence[str], shadows: Sequence[str], context_fields: Sequence[str]
+        self, published: Publication, experts: Sequence[str], shadows: Sequence[str], context_fields: Sequence[str]
     ) -> None:
-        self.version = edition.version
-        self._edition = edition
-        self._layout = Layout(tuple(experts), tuple(edition.rule.members), tuple(context_fields), edition.task.width)
-        self._columns = places(edition.experts, tuple(experts))
-        self._context = places(edition.context_fields, tuple(context_fields))
-        self._segments = Segments(edition.segments, 0)
+        self.version = published.version
+        self.layout = Layout(
+            tuple(experts), published.recorded, tuple(context_fields), published.task.width, published.intervals
+        )
+        self._published, self._rule = published, RULES[published.rule].load()
+        self._columns = places(published.experts, experts)
+        self._context = places(published.context_fields, context_fields)
+        self._slots = SlotIndex(published.segments)
         self._shadow = np.array([name in shadows for name in experts])
-        self._benched = np.array([name in edition.benched for name in experts])
-        self._pinned = np.array([edition.pinned.get(name, 0.0) for name in experts], dtype=np.float64)
+        self._benched = np.array([name in published.benched for name in experts])
+        self._pinned = np.array([published.pinned.get(name, 0.0) for name in experts], dtype=np.float64)
 
     def dump(self) -> bytes:
-        return EDITION.encode(self._edition)
+        return PUBLICATION.encode(self._published)
 
     @classmethod
     def load(
@@ -81,32 +123,60 @@ class Predictor:
         shadows: Sequence[str] = (),
         context_fields: Sequence[str] = (),
     ) -> "Predictor":
-        edition = EDITION.decode(data)
-        require_task(edition.task, task)
-        return cls(edition, experts, shadows, context_fields)
+        published = PUBLICATION.decode(data)
+        require_task(published.task, task)
+        if published.rule not in RULES:
+            raise StateError(f"the learner uses the rule {published.rule!r}, which this release lacks; upgrade it")
+        rule = RULES[published.rule].load()
+        rule.check_published(published.parts, task, len(published.experts), len(published.context_fields))
+        check_hashes(published.segments)
+        return cls(published, experts, shadows, context_fields)
 
     def serve(self, events: Events) -> Served:
         benched = np.repeat(self._benched[None], len(events.segment), axis=0)
-        answers = awake(events.answers, benched | self._shadow, self._columns)
-        context = pick(events.context, self._context) if len(self._context) else events.context
-        proposed, said = self._edition.rule.serve(answers, self._segments.find(events.segment), context)
-        return self.finish(events, benched, proposed, said, self.version)
+        forecast, recorded = self._forecast(events, benched)
+        return self.finish(events, benched, forecast, recorded, self.version)
 
-    def finish(self, events: Events, benched: Flags, proposed: Floats, said: Floats, version: object) -> Served:
-        """Turn the rule's proposal into predictions and receipts. A replay brings its own proposals."""
-        count, experts, width = events.answers.shape
-        weights, prediction = np.empty((count, experts)), np.empty((count, width))
-        answers = awake(events.answers, benched | self._shadow, np.arange(experts), np.inf)
-        _finish(proposed, self._columns, self._pinned, answers, weights, prediction)
-        written = receipts.write(
-            self._layout,
-            events,
-            version=version,
-            prediction=prediction,
-            said=said.transpose(1, 0, 2),
-            weights=np.where(benched, BENCHED, weights),
+    def finish(
+        self, events: Events, benched: Flags, forecast: Forecast, recorded: Floats, version: int | Ints
+    ) -> Served:
+        """Turn the rule's forecast into what is served, with receipts. A replay brings its own forecasts."""
+        prediction, weights, by_rule = self.resolve(events, benched, forecast)
+        lower, upper = (
+            None if bound is None else np.where(by_rule[:, None], bound, np.nan)
+            for bound in (forecast.lower, forecast.upper)
         )
-        return Served(prediction, weights, benched, written)
+        written = receipts.write(
+            self.layout,
+            len(prediction),
+            version=version,
+            segment=events.segment,
+            prediction=prediction,
+            answers=events.answers,
+            recorded=recorded.transpose(1, 0, 2),
+            context=events.context,
+            weights=weights,
+            benched=benched,
+            lower=lower,
+            upper=upper,
+        )
+        return Served(prediction, weights, benched, written, lower, upper)
+
+    def resolve(self, events: Events, benched: Flags, forecast: Forecast) -> Resolved:
+        """Use the first that has a prediction: the pinned weights, the rule, or the mean of whoever answered."""
+        count, experts, width = events.answers.shape
+        resolved = Resolved(np.empty((count, width)), np.empty((count, experts)), np.zeros(count, np.bool_))
+        answers = awake(events.answers, benched | self._shadow, np.arange(experts), np.inf)
+        own = np.zeros((0, width)) if forecast.prediction is None else np.ascontiguousarray(forecast.prediction)
+        _resolve(np.ascontiguousarray(forecast.weights), own, self._columns, self._pinned, answers, resolved)
+        return resolved
+
+    def _forecast(self, events: Events, benched: Flags) -> tuple[Forecast, Floats]:
+        answers = awake(events.answers, benched | self._shadow, self._columns)
+        context = pick(events.context, self._context) if len(self._context) else events.context[:, :0]
+        recorded = np.full((len(self.layout.recorded), len(answers), self.layout.width), np.nan)
+        inputs = RuleInput(answers, self._slots.find(events.segment), context)
+        return self._rule.serve(self._published.parts, inputs, recorded), recorded
 
 
 def require_task(stored: Task, task: Task) -> None:
@@ -141,25 +211,24 @@ def _awake(answers: Floats, asleep: Flags, columns: Ints, largest: float, out: F
 
 
 @kernel
-def _finish(
-    proposed: Floats,
-    columns: Ints,
-    pinned: Floats,
-    answers: Floats,
-    weights: Floats,
-    prediction: Floats,
+def _resolve(
+    rule_weights: Floats, rule_prediction: Floats, columns: Ints, pinned: Floats, answers: Floats, out: Resolved
 ) -> None:
-    """Use the first that gives an awake expert weight: the pinned weights, the rule's, or equal ones."""
+    """`rule_prediction` has no rows if the rule predicts the weighted mean."""
     for k in range(len(answers)):
-        row = weights[k]
-        blend(pinned, answers[k], row, prediction[k])
-        if not np.isnan(prediction[k, 0]):
+        weights, prediction = out.weights[k], out.prediction[k]
+        blend(pinned, answers[k], weights, prediction)
+        if not np.isnan(prediction[0]):
             continue
         for i in range(len(columns)):
             if columns[i] >= 0:
-                row[columns[i]] = proposed[k, i] if proposed[k, i] > 1e100 * FLOOR else 0.0
-        blend(row, answers[k], row, prediction[k])
-        if np.isnan(prediction[k, 0]):
-            for i in range(len(row)):
-                row[i] = 1.0
-            blend(row, answers[k], row, prediction[k])
+                weights[columns[i]] = rule_weights[k, i] if rule_weights[k, i] > 1e100 * FLOOR else 0.0
+        blend(weights, answers[k], weights, prediction)
+        if len(rule_prediction) and not np.isnan(prediction[0]):
+            for d in range(len(prediction)):
+                prediction[d] = rule_prediction[k, d]
+        out.by_rule[k] = not np.isnan(prediction[0])
+        if not out.by_rule[k]:
+            for i in range(len(weights)):
+                weights[i] = 1.0
+            blend(weights, answers[k], weights, prediction)

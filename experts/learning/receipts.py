@@ -5,108 +5,124 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from reweigh.experts.errors import StateError
 from reweigh.experts.formats import Format
-from reweigh.experts.learning.steps import Events, Floats, Receipts
+from reweigh.experts.learning import upgrades
+from reweigh.experts.learning.steps import Floats, Ints, Receipts, Records
 from reweigh.experts.learning.stored import places
 
-BENCHED = -1.0
-"""Stands in a receipt for the weight of a benched expert."""
+ROW_VERSION = 2
 
 
 class Layout(Struct, frozen=True, array_like=True):
     experts: tuple[str, ...]
-    members: tuple[str, ...]
+    recorded: tuple[str, ...]
+    """See `Rule.recorded`."""
     context_fields: tuple[str, ...]
     width: int
+    intervals: bool = False
+    decisions: tuple[str, ...] = ()
+    row_version: int = ROW_VERSION
+    """Rows have no envelope of their own. Those of version 1 have no `benched`, and mark it by a weight of -1."""
 
 
-LAYOUT = Format[Layout]("a receipt's layout", b"rwY", Layout, first_named=b"layout")
+LAYOUT = Format[Layout]("a receipt's layout", b"rwY", Layout, [upgrades.layout_to_2], first_named=b"layout")
 
 
 @lru_cache(64)
-def record_type(layout: Layout) -> np.dtype[np.void]:
+def row_type(layout: Layout) -> np.dtype[np.void]:
     experts, width = len(layout.experts), layout.width
-    return np.dtype(
-        [
-            ("version", "<i8"),
-            ("segment", "<u8"),
-            ("prediction", "<f8", (width,)),
-            ("answers", "<f8", (experts, width)),
-            ("said", "<f8", (len(layout.members), width)),
-            ("context", "<f8", (len(layout.context_fields),)),
-            ("weights", "<f2", (experts,)),
-        ]
-    )
+    fields: list[Any] = [
+        ("version", "<i8"),
+        ("segment", "<u8"),
+        ("prediction", "<f8", (width,)),
+        ("answers", "<f8", (experts, width)),
+        ("recorded", "<f8", (len(layout.recorded), width)),
+        ("context", "<f8", (len(layout.context_fields),)),
+        ("weights", "<f2", (experts,)),
+    ]
+    if layout.row_version > 1:
+        fields += [("benched", "?", (experts,))]
+    if layout.intervals:
+        fields += [("lower", "<f8", (width,)), ("upper", "<f8", (width,))]
+    if layout.decisions:
+        fields += [("decision", "i1")]
+    return np.dtype(fields)
 
 
-def write(layout: Layout, events: Events, **fields: object) -> Receipts:
-    records = np.empty(len(events.segment), record_type(layout))
-    given = {"answers": events.answers, "segment": events.segment, "context": events.context}
-    for name, value in (given | fields).items():
-        records[name] = value
-    return Receipts(_sealed(layout), records.view(np.uint8).reshape(len(records), records.itemsize))
+def write(layout: Layout, count: int, **fields: object) -> Receipts:
+    """Make receipts of those of these fields that the layout has."""
+    records = np.empty(count, row_type(layout))
+    for name in records.dtype.names or ():
+        records[name] = fields[name]
+    return Receipts(_encoded(layout), records.view(np.uint8).reshape(count, records.itemsize))
 
 
-def read(receipts: Receipts, wanted: Layout) -> NDArray[np.void]:
-    """Return the receipts as records of the wanted layout. What they do not name is NaN."""
+def read(receipts: Receipts, wanted: Layout) -> Records:
+    """Return the receipts in the wanted layout. What they do not name is NaN, not benched, or no decision."""
     layout, records = _records(receipts)
     if layout == wanted:
         return records
     if layout.width != wanted.width:
         raise StateError("pending events were served for another task; restore the old task, or use a new name")
-    fitted = np.empty(len(records), record_type(wanted))
+    fitted, experts = np.empty(len(records), row_type(wanted)), places(wanted.experts, layout.experts)
     for name in ("version", "segment", "prediction"):
         fitted[name] = records[name]
-    for name, key in {
-        "answers": "experts",
-        "weights": "experts",
-        "said": "members",
-        "context": "context_fields",
-    }.items():
-        fitted[name] = pick(records[name], places(getattr(wanted, key), getattr(layout, key)))
+    fitted["answers"] = pick(records["answers"], experts)
+    fitted["weights"] = pick(records["weights"], experts).clip(0)
+    fitted["benched"] = pick(records["benched"] if layout.row_version > 1 else records["weights"] < 0, experts) == 1
+    fitted["recorded"] = pick(records["recorded"], places(wanted.recorded, layout.recorded))
+    fitted["context"] = pick(records["context"], places(wanted.context_fields, layout.context_fields))
+    for name in ("lower", "upper") if wanted.intervals else ():
+        fitted[name] = records[name] if layout.intervals else np.nan
+    if wanted.decisions:
+        renumbered = np.append(places(layout.decisions, wanted.decisions), -1)
+        fitted["decision"] = renumbered[records["decision"]] if layout.decisions else -1
     return fitted
 
 
 def read_receipt(layout: bytes, row: bytes) -> dict[str, Any]:
-    """Spell out one receipt. An answer or prediction is `width` numbers, or None. Weights have 3 digits."""
-    names, (record,) = _records(Receipts(layout, np.frombuffer(row, np.uint8)[None]))
-    weights = dict(zip(names.experts, record["weights"].tolist(), strict=True))
-    return {
+    """Spell out one receipt. An answer, prediction or bound is `width` numbers, or None. Weights have 3 digits."""
+    names = replace(_decoded(layout), row_version=ROW_VERSION)
+    (record,) = read(Receipts(layout, np.frombuffer(row, np.uint8)[None]), names)
+    spelled = {
         "prediction": _plain(record["prediction"]),
         "experts": dict(zip(names.experts, map(_plain, record["answers"]), strict=True)),
-        "weights": {name: float(f"{max(weight, 0.0):.3g}") for name, weight in weights.items()},
-        "benched": [name for name, weight in weights.items() if weight == BENCHED],
+        "weights": {name: float(f"{w:.3g}") for name, w in zip(names.experts, record["weights"].tolist(), strict=True)},
+        "benched": [name for name, benched in zip(names.experts, record["benched"], strict=True) if benched],
         "version": int(record["version"]),
     }
+    if names.intervals:
+        spelled |= {"lower": _plain(record["lower"]), "upper": _plain(record["upper"])}
+    if names.decisions:
+        spelled["decision"] = (*names.decisions, None)[record["decision"]]
+    return spelled
 
 
-def pick(values: Floats, columns: NDArray[np.int64]) -> Floats:
+def pick(values: NDArray[Any], columns: Ints) -> Floats:
     """Take these columns of the second axis, with NaN for -1."""
     picked = np.full((len(values), len(columns), *values.shape[2:]), np.nan)
     picked[:, columns >= 0] = values[:, columns[columns >= 0]]
     return picked
 
 
-def _records(receipts: Receipts) -> tuple[Layout, NDArray[np.void]]:
-    layout = _unsealed(receipts.layout)
-    record = record_type(layout)
-    if receipts.rows.shape[1] != record.itemsize:
-        raise StateError(f"damaged receipt: {receipts.rows.shape[1]} bytes where its layout has {record.itemsize}")
-    return layout, np.ascontiguousarray(receipts.rows).view(record)[:, 0]
+def _records(receipts: Receipts) -> tuple[Layout, Records]:
+    layout = _decoded(receipts.layout)
+    row = row_type(layout)
+    if receipts.rows.shape[1] != row.itemsize:
+        raise StateError(f"damaged receipt: {receipts.rows.shape[1]} bytes where its layout has {row.itemsize}")
+    records = np.ascontiguousarray(receipts.rows).view(row)[:, 0]
+    if layout.decisions and ((records["decision"] < -1) | (records["decision"] >= len(layout.decisions))).any():
+        raise StateError("damaged receipt: it holds a decision that its layout does not name")
+    return layout, records
 
 
 def _plain(vector: Floats) -> list[float] | None:
     return None if np.isnan(vector[0]) else vector.tolist()
 
 
-@lru_cache(64)
-def _sealed(layout: Layout) -> bytes:
-    return LAYOUT.encode(layout)
-
-
-@lru_cache(64)
-def _unsealed(data: bytes) -> Layout:
-    return LAYOUT.decode(data)
+_encoded = lru_cache(64)(LAYOUT.encode)
+_decoded = lru_cache(64)(LAYOUT.decode)

@@ -1,44 +1,53 @@
-"""The `[learner]` section of the config."""
+"""The `[learner]` section of the config. The rules' names and their own tables come from the registry."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import create_model, model_validator
 
-from reweigh.experts.learning.rules.earcp.settings import EarcpSettings, HedgeSettings, WhitepaperSettings
+from reweigh.experts.learning.rules.registry import RULES
 from reweigh.experts.settings import Duration, Section
 
 MAX_EXPERTS = 500
 
-RuleName = Literal["auto", "earcp", "whitepaper", "hedge", "mlpol", "mean"]
+_DEFAULT_TABLES = {name: entry.settings() for name, entry in RULES.items() if entry.settings}
+
+if TYPE_CHECKING:
+    RuleName = str
+    RuleTables = Section
+else:
+    RuleName = Literal[*RULES]
+    RuleTables = create_model(
+        "RuleTables", __base__=Section, **{name: (type(table), table) for name, table in _DEFAULT_TABLES.items()}
+    )
 
 
-class LearnerSettings(Section):
+class LearnerSettings(RuleTables):
     """How weights are learned."""
 
     rule: RuleName = "auto"
     """The rule that turns outcomes into weights."""
     guard: bool | None = None
-    """Bench an expert that suddenly disagrees with the rest, before any label shows it. By default only in `auto`."""
+    """Bench an expert that suddenly disagrees with the rest, before any label shows it. On under `auto` and `blend`."""
     patience: Duration = "1h"  # type: ignore[assignment]
     """In a binary task, how long an expert may be more alarmed than its peers before the guard benches it."""
-    earcp: EarcpSettings = EarcpSettings.model_validate({})
-    whitepaper: WhitepaperSettings = WhitepaperSettings.model_validate({})
-    hedge: HedgeSettings = HedgeSettings.model_validate({})
 
     @model_validator(mode="after")
     def _use_every_table(self) -> Self:
-        for table in ("earcp", "whitepaper", "hedge"):
-            if table != self.rule and getattr(self, table) != type(self).model_fields[table].default:
-                raise ValueError(
-                    f'[learner.{table}] has no effect under {self.rule}; add rule = "{table}" or remove it'
-                )
+        for name, default in _DEFAULT_TABLES.items():
+            if name != self.rule and getattr(self, name) != default:
+                raise ValueError(f'[learner.{name}] has no effect under {self.rule}; add rule = "{name}" or remove it')
         return self
 
     @property
+    def of_rule(self) -> Any:
+        """The chosen rule's own settings, or None if it has none."""
+        return getattr(self, self.rule) if self.rule in _DEFAULT_TABLES else None
+
+    @property
     def guarded(self) -> bool:
-        return self.rule == "auto" if self.guard is None else self.guard
+        return RULES[self.rule].guarded if self.guard is None else self.guard
 
     @property
     def context_fields(self) -> tuple[str, ...]:
-        """The event fields that go into `Events.context`."""
-        return self.earcp.context_fields if self.rule == "earcp" else ()
+        """The event fields that go into `Events.context`. A rule's settings ask for them under this same name."""
+        return getattr(self.of_rule, "context_fields", ())

@@ -7,6 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
+Records = NDArray[np.void]
+"""An array of records with named fields."""
 
 
 class Step(IntEnum):
@@ -50,20 +55,24 @@ class Receipts:
     """What the learner needs to remember of how events were served. Others store these bytes and hand them back."""
 
     layout: bytes
-    """Names the experts and members in a row, so that rows outlive a change of config."""
+    """Names what is in a row, so that rows outlive a change of config."""
     rows: NDArray[np.uint8]
     """Shape (events, bytes per receipt)."""
 
 
 @dataclass(frozen=True)
 class Events:
-    """Events ready to be blended."""
+    """Events ready to be scored."""
 
     answers: Floats
     """Shape (events, experts, width); NaN where an expert sleeps."""
-    segment: NDArray[np.uint64]
+    segment: Hashes
     """A hash of each event's segment; 0 for none."""
     context: Floats
     """Shape (events, context fields); NaN where a field is missing."""
     draw: Floats | None = None
     """A number in [0, 1) for each event, from a hash of its id. It breaks ties at a decision's threshold."""
+
+    def take(self, rows: Ints) -> "Events":
+        draw = None if self.draw is None else self.draw[rows]
+        return Events(self.answers.take(rows, axis=0), self.segment[rows], self.context.take(rows, axis=0), draw)

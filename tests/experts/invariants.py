@@ -20,7 +20,7 @@ SPREAD = [0.2, 1.0, 1.5, 2.5]
 def take(columns, index):
     if isinstance(columns, Receipts):
         return replace(columns, rows=columns.rows[index])
-    return replace(columns, **{name: column[index] for name, column in vars(columns).items()})
+    return replace(columns, **{name: column[index] for name, column in vars(columns).items() if column is not None})
 
 
 def events_for(trial, learner):

@@ -17,7 +17,8 @@ class Peers(NamedTuple):
 
 
 @routine
-def _sort(values: Floats, count: int) -> None:
+def sort(values: Floats, count: int) -> None:
+    """Shell sort of the first `count` values, in place, as compiled code here cannot allocate."""
     gap = count // 8 + 1
     while True:
         for i in range(gap, count):
@@ -44,7 +45,7 @@ def compare(answers: Floats, peers: Peers) -> int:
                 count += 1
         if count < 3:
             return count
-        _sort(ordered, count)
+        sort(ordered, count)
         low, high = (count - 2) // 2, (count - 1) // 2
         for i in range(experts):
             answer = answers[i, d]
@@ -54,15 +55,3 @@ def compare(answers: Floats, peers: Peers) -> int:
             peers.median[d, i] = median
             peers.distance[i] = abs(answer - median) + (peers.distance[i] if d else 0.0)
     return count
-
-
-@routine
-def unrest_among(usual: Floats, slack: float, peers: Peers) -> float:
-    """How many times its usual distance the middle expert is from its peers: when all disagree, no one is to blame."""
-    count = 0
-    for i in range(len(peers.distance)):
-        if peers.distance[i] >= 0:
-            peers.ordered[count] = peers.distance[i] / max(usual[i], slack, 1e-300)
-            count += 1
-    _sort(peers.ordered, count)
-    return max((peers.ordered[(count - 1) // 2] + peers.ordered[count // 2]) / 2, 1.0)

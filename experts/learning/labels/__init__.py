@@ -1,1 +1,1 @@
-"""What a label passes before it teaches: its history, the stall detector and the outlier damper."""
+"""What a step passes before it teaches: the stream's clock, the labels' history, the stall detector and the damper."""

@@ -1,33 +1,78 @@
 """Squared error lets one absurd answer or label outweigh all history, so such an outcome is given little weight.
 
-What counts as absurd is relative to the largest recent error, and each such outcome raises the bar. Large errors that
-keep coming, as on a target with rare spikes, are therefore soon learned in full.
+With `worst` the largest squared error of any expert on it, and `bar` four times the fading peak of earlier ones, an
+outcome's weight is multiplied by min(1, bar / worst)². Each outcome over the bar raises it, so large errors that keep
+coming, as on a target with rare spikes, are soon learned in full.
 """
+
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.labels.history import EXACT_LABELS
-from reweigh.experts.learning.rules.member import Ints, Run
+from reweigh.experts.learning.compiled import kernel, routine
+from reweigh.experts.learning.rules.rule import Run
 from reweigh.experts.learning.steps import Floats, Step
-from reweigh.experts.learning.stored import State
+from reweigh.experts.learning.stored import State, from_state, to_state
 
 _HEADROOM = 4.0
 _FADE = 0.5 ** (1 / 2000)
+REMEMBERED = 1024
+
+
+class DampedLabels(NamedTuple):
+    """A ring of the latest damped labels, so that each can be undone at the weight at which it was learned."""
+
+    label_id: Annotated[Floats, "remembered"]
+    bar: Annotated[Floats, "remembered"]
+    written: Annotated[Floats, "1"]
+
+    @classmethod
+    def empty(cls) -> "DampedLabels":
+        return cls(np.full(REMEMBERED, -1.0), np.zeros(REMEMBERED), np.zeros(1))
+
+
+class DamperState(NamedTuple):
+    peak: Annotated[Floats, "1"]
+    damped: DampedLabels
 
 
 class OutlierDamper:
     def __init__(self) -> None:
-        self.state: State = {"peak": np.zeros(1), "count": np.zeros(1, np.int64), "factors": np.ones(EXACT_LABELS)}
+        self._state = DamperState(np.zeros(1), DampedLabels.empty())
 
     def apply(self, run: Run) -> None:
-        """Lighten `run.weight` in place. An undoing is lightened as its lesson was."""
-        _apply(run, *self.state.values())
+        """Lighten `run.weight` in place."""
+        _apply(run, self._state)
+
+    def dump(self) -> State:
+        return to_state(self._state)
+
+    def load(self, state: State) -> None:
+        self._state = from_state(DamperState, state, remembered=REMEMBERED)
+
+
+@routine
+def remember(damped: DampedLabels, label_id: float, bar: float) -> None:
+    place = int(damped.written[0]) % REMEMBERED
+    damped.label_id[place], damped.bar[place] = label_id, bar
+    damped.written[0] += 1
+
+
+@routine
+def bar_when_learned(damped: DampedLabels, label_id: float, bar_now: float) -> float:
+    """For a label that is not in the ring, the present bar: its undoing can then do no more than any one outcome."""
+    for back in range(min(int(damped.written[0]), REMEMBERED)):
+        place = (int(damped.written[0]) - 1 - back) % REMEMBERED
+        if damped.label_id[place] == label_id:
+            bar: float = damped.bar[place]
+            return bar
+    return bar_now
 
 
 @kernel
-def _apply(run: Run, peak: Floats, count: Ints, factors: Floats) -> None:
+def _apply(run: Run, state: DamperState) -> None:
     steps, experts, width = run.answers.shape
+    peak = state.peak
     for k in range(steps):
         if not run.teach[k] and run.step[k] != Step.LABELLED:
             continue
@@ -43,11 +88,11 @@ def _apply(run: Run, peak: Floats, count: Ints, factors: Floats) -> None:
             # The first outcome may be the absurd one: in one answer, or in the label, which all then miss alike.
             peak[0] = min(worst, 1e4 * best, 1e4 * spread if spread > 1e-28 * worst else worst)
         bar = _HEADROOM * peak[0]
-        factor = (bar / worst) ** 2 if worst > bar else 1.0
-        if run.weight[k] >= 0:
+        if run.weight[k] < 0:
+            bar = bar_when_learned(state.damped, run.label_id[k], bar)
+        else:
             peak[0] = max(peak[0] * (_FADE if worst > 0 else 1.0), min(worst, bar))
-            factors[count[0] % EXACT_LABELS] = factor
-            count[0] += 1
-        elif run.since[k] < min(count[0], EXACT_LABELS):
-            factor = factors[(count[0] - 1 - int(run.since[k])) % EXACT_LABELS]
-        run.weight[k] *= factor
+            if worst > bar:
+                remember(state.damped, run.label_id[k], bar)
+        if worst > bar:
+            run.weight[k] *= (bar / worst) ** 2

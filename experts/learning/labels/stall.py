@@ -1,67 +1,100 @@
 """Notices when positive labels stop coming. Where silence means negative, a dead feed looks like a world without fraud.
 
-Time is cut into spells. A spell ends well when a few positives have come, and badly if five times as many were due
-first, going both by the clock and by the number of events.
+Time is cut into periods, each of which ends when six positives have come. Labels have stalled when thirty were due
+first, going both by the clock and by the number of events. For positives that come at random at their usual rate, the
+chance of that is the Poisson tail P(N < 6 | mean 30), about 2 in 10⁸.
 """
+
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.rules.member import Flags
-from reweigh.experts.learning.steps import Floats, Step, Steps
-from reweigh.experts.learning.stored import State
+from reweigh.experts.learning.compiled import kernel, routine
+from reweigh.experts.learning.steps import Flags, Floats, Records, Step, Steps
+from reweigh.experts.learning.stored import State, from_state, record_type, to_state
 
 _ENOUGH = 6
 _OVERDUE = 30
 _FADE = 0.999
 
-# `spell` and `usual` count these; `usual` is the fading sum of past spells.
-_POSITIVES, _NEGATIVES, _EVENTS, _SECONDS = range(4)
-# `watch` holds these. The last two are the lengths of the latest two bad spells.
-_BEGAN, _STALLED, _GAP, _GAP_BEFORE = range(4)
+PERIOD = record_type(positives=float, negatives=float, events=float, seconds=float)
+FEED = record_type(
+    began=float,  # when the present period did
+    stalled=bool,
+    has_labels=bool,  # some label has matched an event
+    gap=float,  # the length of the latest period in which labels were overdue
+    gap_before=float,
+)
+
+
+class StallState(NamedTuple):
+    period: Annotated[Records, "1", PERIOD]
+    usual: Annotated[Records, "1", PERIOD]
+    """The fading sum of past periods."""
+    feed: Annotated[Records, "1", FEED]
 
 
 class StallDetector:
-    def __init__(self) -> None:
-        self.state: State = {"spell": np.zeros(4), "usual": np.zeros(4), "watch": np.array([np.nan, 0.0, 0.0, 0.0])}
+    def __init__(self, has_labels: bool = False) -> None:
+        self._state = StallState(np.zeros(1, PERIOD), np.zeros(1, PERIOD), np.zeros(1, FEED))
+        self._state.feed["began"], self._state.feed["has_labels"] = np.nan, has_labels
 
     @property
     def stalled(self) -> bool:
-        return bool(self.state["watch"][_STALLED])
+        return bool(self._state.feed[0]["stalled"])
 
     def watch(self, steps: Steps) -> Flags:
-        """Return whether the feed was stalled at each step."""
+        """Return whether silence meant nothing at each step: labels had stalled, or none had ever come."""
         stalled = np.empty(len(steps.step), np.bool_)
-        _watch(steps.step, steps.at, steps.label, stalled, *self.state.values())
+        _watch(steps.step, steps.at, steps.label, self._state, stalled)
         return stalled
+
+    def dump(self) -> State:
+        return to_state(self._state)
+
+    def load(self, state: State) -> None:
+        self._state = from_state(StallState, state)
+
+
+@routine
+def _end_period(at: float, overdue: bool, state: StallState) -> None:
+    period, usual, feed = state.period[0], state.usual[0], state.feed[0]
+    feed["stalled"] = overdue and feed["stalled"]  # A trickle ends no stall, and does not become the usual rate.
+    if overdue:
+        feed["gap"], feed["gap_before"] = period["seconds"], feed["gap"]
+    if not feed["stalled"]:
+        usual["positives"] = _FADE * usual["positives"] + period["positives"]
+        usual["negatives"] = _FADE * usual["negatives"] + period["negatives"]
+        usual["events"] = _FADE * usual["events"] + period["events"]
+        usual["seconds"] = _FADE * usual["seconds"] + period["seconds"]
+    period["positives"] = period["negatives"] = period["events"] = period["seconds"] = 0.0
+    feed["began"] = max(at, feed["began"])
 
 
 @kernel
-def _watch(
-    step: NDArray[np.uint8], at: Floats, label: Floats, stalled: Flags, spell: Floats, usual: Floats, watch: Floats
-) -> None:
+def _watch(step: NDArray[np.uint8], at: Floats, label: Floats, state: StallState, stalled: Flags) -> None:
+    period, usual, feed = state.period[0], state.usual[0], state.feed[0]
     for k in range(len(step)):
         if step[k] == Step.SERVED or step[k] == Step.LABELLED:
-            if np.isnan(watch[_BEGAN]):
-                watch[_BEGAN] = at[k]
-            spell[_EVENTS if step[k] == Step.SERVED else _POSITIVES if label[k, 0] > 0 else _NEGATIVES] += 1
-            spell[_SECONDS] = max(at[k] - watch[_BEGAN], 0.0)
-            due = usual[_POSITIVES] * min(spell[_EVENTS] / usual[_EVENTS], spell[_SECONDS] / usual[_SECONDS])
-            overdue = usual[_POSITIVES] >= 4 * _ENOUGH and due >= _OVERDUE
+            if np.isnan(feed["began"]):
+                feed["began"] = at[k]
+            if step[k] == Step.SERVED:
+                period["events"] += 1
+            else:
+                feed["has_labels"] = True
+                period["positives"] += label[k, 0] > 0
+                period["negatives"] += label[k, 0] <= 0
+            period["seconds"] = max(at[k] - feed["began"], 0.0)
+            due = usual["positives"] * min(period["events"] / usual["events"], period["seconds"] / usual["seconds"])
+            overdue = usual["positives"] >= 4 * _ENOUGH and due >= _OVERDUE
             # Labels that come in a daily or weekly file leave such gaps every time; two make a habit.
-            habitual = spell[_SECONDS] < 1.5 * min(watch[_GAP], watch[_GAP_BEFORE])
+            habitual = period["seconds"] < 1.5 * min(feed["gap"], feed["gap_before"])
             # While most events get a label of some kind, little is left to silence.
-            if 2 * spell[_NEGATIVES] > spell[_EVENTS] > 0:
-                watch[_STALLED] = 0
+            if 2 * period["negatives"] > period["events"] > 0:
+                feed["stalled"] = False
             elif overdue and not habitual:
-                watch[_STALLED] = 1
-            if spell[_POSITIVES] >= _ENOUGH:
-                trickle = overdue and watch[_STALLED] > 0
-                if overdue:
-                    watch[_GAP], watch[_GAP_BEFORE] = spell[_SECONDS], watch[_GAP]
-                for j in range(len(spell)):
-                    usual[j] = usual[j] if trickle else _FADE * usual[j] + spell[j]
-                    spell[j] = 0.0
-                watch[_BEGAN], watch[_STALLED] = at[k], trickle
-        stalled[k] = watch[_STALLED] > 0
+                feed["stalled"] = True
+            if period["positives"] >= _ENOUGH:
+                _end_period(at[k], overdue, state)
+        stalled[k] = feed["stalled"] or not feed["has_labels"]

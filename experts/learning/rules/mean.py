@@ -2,17 +2,29 @@
 
 import numpy as np
 
-from reweigh.experts.learning.rules.member import Member, Run, blend_rows
-from reweigh.experts.learning.steps import Floats
-from reweigh.experts.learning.stored import State
+from reweigh.experts.learning.rules.member import Member, MemberOutput, blend_rows
+from reweigh.experts.learning.rules.mixture import Mixture
+from reweigh.experts.learning.rules.rule import Run
+from reweigh.experts.learning.stored import ExpertMap, State
+
+
+class MeanRule(Mixture):
+    def build_members(self) -> dict[str, Member]:
+        return {"mean": Mean(len(self.setup.experts))}
 
 
 class Mean(Member):
     def __init__(self, experts: int) -> None:
-        self.state = {"weights": np.ones(experts)}
+        self._weights = np.ones(experts)
 
-    def run(self, run: Run, used: Floats, said: Floats) -> None:
-        blend_rows(self.state["weights"][None], np.zeros_like(run.slot), run.serve, run.answers, used, said)
+    def run(self, run: Run, out: MemberOutput) -> None:
+        blend_rows(self._weights[None], np.zeros_like(run.slot), run.serve, run.answers, out)
 
     def publish(self) -> State:
-        return {"weights": self.state["weights"].copy()}
+        return {"weights": self._weights}
+
+    def dump(self) -> State:
+        return {}
+
+    def load(self, state: State, experts: ExpertMap) -> None:
+        """It learns nothing."""

@@ -1,55 +1,83 @@
-"""MLpol (Gaillard, Stoltz and van Erven, 2014): trust each expert by how much following it would have helped."""
+"""MLpol: trust each expert by how much following it would have helped.
+
+With ŷ the prediction that was served and pᵢ an expert's answer, a label gives the regret rᵢ = ∇loss(ŷ)·(ŷ − pᵢ), and
+
+    wᵢ ∝ max(Σ rᵢ, 0) / (Σ rᵢ² + max r²)
+
+Source: Gaillard, Stoltz and van Erven, "A second-order bound with excess losses", COLT 2014.
+"""
+
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.rules.member import FLOOR, Ints, Member, Run, blend
+from reweigh.experts.learning.rules.member import FLOOR, Member, MemberOutput, blend
+from reweigh.experts.learning.rules.mixture import Mixture
+from reweigh.experts.learning.rules.rule import Run
 from reweigh.experts.learning.steps import Floats
-from reweigh.experts.learning.stored import State, carry
+from reweigh.experts.learning.stored import ExpertMap, State, from_state, to_state
+
+
+class MLpolRule(Mixture):
+    def build_members(self) -> dict[str, Member]:
+        return {"mlpol": MLpol(len(self.setup.experts))}
+
+
+class MLpolState(NamedTuple):
+    regret: Annotated[Floats, "experts"]
+    """Σ r."""
+    variance: Annotated[Floats, "experts"]
+    """Σ r²."""
+    peak: Annotated[Floats, "1"]
+    """The largest r² of any expert."""
 
 
 class MLpol(Member):
-    """With r = ∇loss(ŷ)·(ŷ − p) for the ŷ that was served, w ∝ max(Σr, 0) / (Σr² + max r²)."""
-
     def __init__(self, experts: int) -> None:
-        self.state = {"regret": np.zeros(experts), "variance": np.zeros(experts), "peak": np.zeros(1)}
+        self._state = MLpolState(np.zeros(experts), np.zeros(experts), np.zeros(1))
 
-    def run(self, run: Run, used: Floats, said: Floats) -> None:
-        _run(run, used, said, self.state["regret"], self.state["variance"], self.state["peak"], self._now())
+    def run(self, run: Run, out: MemberOutput) -> None:
+        _run(run, out, self._state, self._weights())
 
     def publish(self) -> State:
-        return {"weights": self._now()}
+        return {"weights": self._weights()}
 
-    def adopt(self, state: State, source: Ints) -> None:
+    def dump(self) -> State:
+        return to_state(self._state)
+
+    def load(self, state: State, experts: ExpertMap) -> None:
+        stored = from_state(MLpolState, state, experts=experts.former)
         # With no variance of its own, a newcomer's first lucky answer would outweigh the others' whole history.
-        self.state["variance"][:] = state["variance"].mean()
-        for name in ("regret", "variance"):
-            carry(state[name], self.state[name], source)
-        self.state["peak"] = state["peak"]
+        self._state.variance[:] = stored.variance.mean()
+        experts.carry(stored.regret, self._state.regret)
+        experts.carry(stored.variance, self._state.variance)
+        self._state.peak[:] = stored.peak
 
-    def _now(self) -> Floats:
-        weights = np.empty_like(self.state["regret"])
-        _weigh(self.state["regret"], self.state["variance"], self.state["peak"], weights)
+    def _weights(self) -> Floats:
+        weights = np.empty_like(self._state.regret)
+        _weigh(self._state, weights)
         return weights
 
 
 @kernel
-def _weigh(regret: Floats, variance: Floats, peak: Floats, weights: Floats) -> None:
+def _weigh(state: MLpolState, weights: Floats) -> None:
+    regret, variance, peak = state.regret, state.variance, state.peak[0]
     for i in range(len(weights)):
-        weights[i] = FLOOR + (regret[i] / (variance[i] + peak[0]) if regret[i] > 0 and peak[0] > 0 else 0.0)
+        weights[i] = FLOOR + (regret[i] / (variance[i] + peak) if regret[i] > 0 and peak > 0 else 0.0)
 
 
 @kernel
-def _run(run: Run, used: Floats, said: Floats, regret: Floats, variance: Floats, peak: Floats, weights: Floats) -> None:
+def _run(run: Run, out: MemberOutput, state: MLpolState, weights: Floats) -> None:
     steps, experts, width = run.answers.shape
     for k in range(steps):
         if run.serve[k]:
-            blend(weights, run.answers[k], used[k], said[k])
+            blend(weights, run.answers[k], out.weights[k], out.predictions[k])
         if not run.teach[k]:
             continue
-        served = said[run.origin[k]]
+        served = out.predictions[run.origin[k]]
         if np.isnan(served[0]):
-            blend(weights, run.answers[k], used[k], served)
+            blend(weights, run.answers[k], out.weights[k], served)
         for i in range(experts):
             if np.isnan(run.answers[k, i, 0]):
                 continue
@@ -59,10 +87,10 @@ def _run(run: Run, used: Floats, said: Floats, regret: Floats, variance: Floats,
                 # The rule has no scale of its own, so it would take a rounding error for evidence.
                 if abs(gap) > 1e-13 * abs(served[d]) + 1e-9 * abs(error):
                     r += 2 * run.weight[k] * error * gap
-            regret[i] += r
+            state.regret[i] += r
             if run.weight[k] > 0:
-                variance[i] += r * r
-                peak[0] = max(peak[0], r * r)
+                state.variance[i] += r * r
+                state.peak[0] = max(state.peak[0], r * r)
             else:
-                variance[i] = max(variance[i] - r * r, 0.0)
-        _weigh(regret, variance, peak, weights)
+                state.variance[i] = max(state.variance[i] - r * r, 0.0)
+        _weigh(state, weights)

@@ -1,23 +1,38 @@
-"""The rules that a config can name."""
+"""The rules that a config can name. A rule's code is imported only when it is used, as it brings numpy and numba."""
 
-from pathlib import Path
+from dataclasses import dataclass
+from functools import cache
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
-from reweigh.experts.learning.rules.blend.members import auto, auto_for_silence
-from reweigh.experts.learning.rules.earcp.assembly import published_rule
-from reweigh.experts.learning.rules.mean import Mean
-from reweigh.experts.learning.rules.mlpol import MLpol
-from reweigh.experts.learning.rules.rule import Rule
-from reweigh.experts.learning.settings import LearnerSettings
-from reweigh.experts.task import Task
+from reweigh.experts.learning.rules.earcp.settings import EarcpSettings, HedgeSettings, WhitepaperSettings
+from reweigh.experts.settings import Section
+
+if TYPE_CHECKING:
+    from reweigh.experts.learning.rules.rule import Rule
 
 
-def build_rule(task: Task, experts: tuple[str, ...], settings: LearnerSettings, silence: str, folder: Path) -> Rule:
-    count = len(experts)
-    match settings.rule:
-        case "auto":
-            return auto_for_silence(count) if silence == "negative" else auto(task, count)
-        case "mlpol":
-            return Rule({"mlpol": MLpol(count)})
-        case "mean":
-            return Rule({"mean": Mean(count)})
-    return published_rule(task, experts, settings, folder)
+@dataclass(frozen=True)
+class RuleEntry:
+    code: str
+    """`module:Class`, from this folder."""
+    settings: type[Section] | None = None
+    """Its table in the config, `[learner.NAME]`, which the rule finds in `setup.settings.of_rule`."""
+    guarded: bool = False
+    """The guard is on unless the config turns it off."""
+
+    @cache  # noqa: B019
+    def load(self) -> "type[Rule]":
+        rule: type[Rule] = resolve_name(f"{__package__}.{self.code}")
+        return rule
+
+
+RULES = {
+    "auto": RuleEntry("blend.rule:Blend", guarded=True),
+    "blend": RuleEntry("blend.rule:Blend", guarded=True),
+    "earcp": RuleEntry("earcp.rules:EarcpRule", EarcpSettings),
+    "whitepaper": RuleEntry("earcp.rules:WhitepaperRule", WhitepaperSettings),
+    "hedge": RuleEntry("earcp.rules:HedgeRule", HedgeSettings),
+    "mlpol": RuleEntry("mlpol:MLpolRule"),
+    "mean": RuleEntry("mean:MeanRule"),
+}

@@ -1,112 +1,153 @@
-"""A rule: members that each weigh the experts, and a top member that weighs them as if they were experts."""
+"""What a rule is: it learns from steps, and publishes arrays from which any process can predict.
 
-from dataclasses import dataclass
+To add one, subclass `Rule` in a new file and give it a line in `registry.py`. A rule that only chooses weights can be
+shorter still: see `mean.py`. Controls, the guard, shadows and receipts are the learner's business, not the rule's.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from numpy.typing import NDArray
 
-from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.rules.earcp import gate
-from reweigh.experts.learning.rules.member import Flags, Ints, Member, Run, blend_rows
-from reweigh.experts.learning.steps import Floats
-from reweigh.experts.learning.stored import State, places
+from reweigh.experts.learning.settings import LearnerSettings
+from reweigh.experts.learning.steps import Flags, Floats, Ints
+from reweigh.experts.learning.stored import State, StoredPart
+from reweigh.experts.task import Task
 
-TOP = "top"
-
-
-class Published(Struct):
-    """A rule's weights at one moment. The top member, if there is one, comes last."""
-
-    members: dict[str, State]
-
-    def serve(self, answers: Floats, slot: Ints, context: Floats) -> tuple[Floats, Floats]:
-        """Return each event's weights, and what each member said."""
-        serve = np.ones(len(slot), np.bool_)
-        layers = Layers(len(self.members), answers, np.full((len(self.members), len(slot), answers.shape[2]), np.nan))
-        for index, (name, member) in enumerate(self.members.items()):
-            table, row = self.propose(member, slot, context)
-            if name == TOP:
-                blend_rows(table, row, serve, layers.below(slice(None)), layers.trust, layers.said[index])
-            else:
-                blend_rows(table, row, serve, answers, layers.used[index], layers.said[index])
-        return layers.weights(serve), layers.said
-
-    @staticmethod
-    def propose(member: State, slot: Ints, context: Floats) -> tuple[Floats, Ints]:
-        """Return a table of weights, and the row of it that each event uses."""
-        if "by_segment" in member:
-            return member["by_segment"].take(slot, axis=0, mode="clip").astype(np.float64), np.arange(len(slot))
-        if "gate mix" in member:
-            return gate.propose(member, context), np.arange(len(slot))
-        return member["weights"][None], np.zeros(len(slot), np.int64)
+IGNORED = 255
+"""In `Run.step`, a step that must teach nothing: it came in a freeze, or is about something that was rolled back."""
 
 
-class Stored(Struct):
-    kind: str
-    state: State
+class RuleSetup(NamedTuple):
+    """What a rule is built from."""
+
+    task: Task
+    experts: tuple[str, ...]
+    """Those that it weighs: no shadows."""
+    settings: LearnerSettings
+    silence: str
+    ttl: float
+    folder: Path
+    """Where the config's paths start."""
 
 
-@dataclass
-class Rule:
-    members: dict[str, Member]
-    """Several need a last one named `TOP`, whose experts are the others."""
-    on_arrival: bool = False
-    """Learn a label as it comes even where silence means negative, though that rewards the alarmist."""
-    tempered: bool = False
-    """Learn little from an error far larger than any before it."""
+class Run(NamedTuple):
+    """Consecutive steps as a rule sees them. Every field has one entry per step; kernels take it whole."""
 
-    def run(self, run: Run, said: Floats) -> Floats:
-        """Take the steps, and return the weights of those served. `said` is (members, steps, width)."""
-        layers = Layers(len(self.members), run.answers, said)
-        for index, (name, member) in enumerate(self.members.items()):
-            if name == TOP:
-                member.run(run._replace(answers=layers.below(run.origin)), layers.trust, said[index])
-            else:
-                member.run(run, layers.used[index], said[index])
-        return layers.weights(run.serve)
-
-    def publish(self) -> Published:
-        return Published({name: member.publish() for name, member in self.members.items()})
-
-    def dump(self) -> dict[str, Stored]:
-        return {name: Stored(member.kind, member.state) for name, member in self.members.items()}
-
-    def adopt(self, stored: dict[str, Stored], experts: tuple[str, ...], former: tuple[str, ...]) -> None:
-        """Take over what members of the same name and kind learned; the others start afresh."""
-        for name, member in self.members.items():
-            if name not in stored or stored[name].kind != member.kind:
-                continue
-            now, then = (tuple(self.members)[:-1], tuple(stored)[:-1]) if name == TOP else (experts, former)
-            if now == then:
-                member.state = stored[name].state
-            else:
-                member.adopt(stored[name].state, places(now, then))
+    serve: Flags
+    """Predict this event now. Only in a replay: the service predicts from what was published."""
+    teach: Flags
+    """Learn from this label. Freezes, stalls and waiting for the ttl are already allowed for."""
+    answers: Floats
+    """Shape (steps, experts, width); NaN where an expert was silent or benched when the event was served."""
+    label: Floats
+    weight: Floats
+    """The label's weight. If negative, the step undoes an earlier label."""
+    since: Floats
+    """How many labels were learned after the one being undone; else 0."""
+    label_id: Floats
+    """A whole number that is the same for a label and for its undoing."""
+    age: Floats
+    """Seconds from the event to its label."""
+    context: Floats
+    slot: Ints
+    """The segment's number, from 1, or 0 if it has no slot. A slot with no labels must predict as slot 0 does."""
+    reassigned: Flags
+    """The slot has just passed to another segment: clear what is kept for it before taking this step."""
+    origin: Ints
+    """The step at which this event's recorded values stand: its own, or the earlier one in this run that served it."""
+    step: NDArray[np.uint8]
+    """For rules that count silence as it ages: the `Step`, or `IGNORED`."""
+    at: Floats
+    """This and `served_at` are on the stream's clock, so neither is absurd. Only their differences have a meaning."""
+    served_at: Floats
+    stalled: Flags
+    """Labels are missing or being ignored, so silence means nothing."""
 
 
-class Layers:
-    """Room for what the members and the top make of some events."""
+class RuleInput(NamedTuple):
+    """Events to predict, with fields as in `Run`."""
 
-    def __init__(self, members: int, answers: Floats, said: Floats) -> None:
-        lower = max(members - 1, 1)
-        self.said = said
-        self.used = np.empty((lower, *answers.shape[:2]))
-        self.trust = np.ones((len(answers), lower))
-
-    def below(self, steps: Ints | slice) -> Floats:
-        """The members' predictions, laid out as the top's answers."""
-        return np.ascontiguousarray(self.said[:-1].transpose(1, 0, 2)[steps])
-
-    def weights(self, serve: Flags) -> Floats:
-        weights = np.zeros(self.used.shape[1:])
-        _multiply(self.trust, self.used, serve, weights)
-        return weights
+    answers: Floats
+    slot: Ints
+    context: Floats
 
 
-@kernel
-def _multiply(trust: Floats, used: Floats, serve: Flags, weights: Floats) -> None:
-    members, steps, experts = used.shape
-    for k in range(steps):
-        if serve[k]:
-            for j in range(members):
-                for i in range(experts if trust[k, j] > 0 else 0):  # A member that sleeps leaves `used` unwritten.
-                    weights[k, i] += trust[k, j] * used[j, k, i]
+class Forecast(NamedTuple):
+    """What a rule makes of some events. After `Rule.run`, only the rows where `run.serve` are read."""
+
+    weights: Floats
+    """Shape (events, experts): how much each counts. None is negative, a sleeper has 0, and each row sums to 1."""
+    prediction: Floats | None = None
+    """Shape (events, width), or None for the weighted mean. An event with NaN gets the plain mean of its answers."""
+    lower: Floats | None = None
+    """Shape (events, width), from a rule with `intervals`; NaN where it has none yet."""
+    upper: Floats | None = None
+
+    def take(self, rows: Ints) -> "Forecast":
+        others = self.prediction, self.lower, self.upper
+        return Forecast(self.weights.take(rows, axis=0), *(None if each is None else each[rows] for each in others))
+
+
+class ExpertScores(NamedTuple):
+    """A rule's own performance and coherence for each expert; NaN for an expert that they leave out."""
+
+    performance: Floats
+    coherence: Floats
+    performance_history: Floats
+    """Shape (experts, values), oldest first; NaN where there is none."""
+    coherence_history: Floats
+
+
+class Rule(ABC):
+    """Its state must not depend on how steps are cut into runs, nor on whether events are served on the way."""
+
+    recorded: tuple[str, ...] = ()
+    """Names the values, of `width` numbers each, that it keeps in an event's receipt to get back with the label."""
+    intervals = False
+    """Its forecasts have `lower` and `upper`."""
+    max_segments = 10_000
+    """No slot is higher than this."""
+    learns_on_arrival = False
+    """It learns a label as it comes even where silence means negative, though that rewards the alarmist."""
+    damped = False
+    """An outcome whose error is far larger than any before it reaches the rule with little weight."""
+
+    def __init__(self, setup: RuleSetup) -> None:
+        self.setup = setup
+
+    @abstractmethod
+    def run(self, run: Run, recorded: Floats) -> Forecast:
+        """Take the steps in order: predict where `run.serve`, exactly as `serve` would, and learn where `run.teach`.
+
+        `recorded` is (names, steps, width). Write column k when serving step k, and read column `run.origin[k]` when
+        learning from it. A value is NaN if the rule that served the event did not record it.
+        """
+
+    @abstractmethod
+    def publish(self) -> dict[str, State]:
+        """Return copies of the arrays that `serve` needs, by part. They go to every worker, so keep them small."""
+
+    @classmethod
+    @abstractmethod
+    def serve(cls, published: dict[str, State], events: RuleInput, recorded: Floats) -> Forecast:
+        """Predict from what `publish` returned, and fill `recorded`, which is (names, events, width) and all NaN."""
+
+    @classmethod  # noqa: B027
+    def check_published(cls, published: dict[str, State], task: Task, experts: int, context_fields: int) -> None:
+        """Raise `StateError` unless arrays read from storage are safe for `serve`. Kernels check no bounds."""
+
+    @abstractmethod
+    def dump(self) -> dict[str, StoredPart]:
+        """Return all that it has learned, by part."""
+
+    @abstractmethod
+    def load(self, parts: dict[str, StoredPart], experts: tuple[str, ...]) -> None:
+        """Take over the parts that it knows, which any rule may have stored for these other experts."""
+
+    def expert_scores(self) -> Iterator[ExpertScores]:
+        """Its own measures of the experts, if it has any. Of several, the first with a value for an expert is shown."""
+        return iter(())

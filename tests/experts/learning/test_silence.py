@@ -67,10 +67,32 @@ def test_a_burst_of_events_and_then_their_labels_is_learned_whatever_the_ttl(neg
     assert weights_of(learner)[GOOD] > 0.75
 
 
-def test_silence_alone_teaches_once_the_ttl_ends():
-    weights = chargebacks(2000, ttl=500.0).but(delay=np.inf).replay().weights
-    np.testing.assert_allclose(weights[:500], 1 / 3)
-    assert weights[-1, TIMID] > 0.99
+@pytest.mark.parametrize("rule", ["blend", "mlpol"])
+def test_silence_teaches_nothing_before_any_label_has_matched(rule):
+    np.testing.assert_allclose(chargebacks(2000, ttl=500.0).but(delay=np.inf).replay(rule=rule).weights, 1 / 3)
+
+
+def test_events_that_expired_before_the_first_label_do_not_count_as_negatives():
+    trial = chargebacks(ttl=1000.0)
+    trial.delay[:15_000] = np.inf
+    assert trial.replay(rule="blend").weights[-1000:, GOOD].mean() > 0.7
+
+
+@pytest.mark.parametrize("rule", ["blend", "mlpol"])
+def test_the_weights_hold_while_labels_are_failing(rule):
+    trial = chargebacks(ttl=1000.0)
+    learner, plan = trial.learner(LearnerSettings(rule=rule)), trial.plan()
+    receipts = take(trial.replay(rule=rule).receipts, plan.rows)
+    early = plan.steps.at < 10_000
+    learner.learn(take(plan.steps, early), take(receipts, early))
+    held = weights_of(learner)
+    unlabelled = ~early & (plan.steps.at < 10_200) & (plan.steps.step != Step.LABELLED)
+    learner.learn(take(plan.steps, unlabelled), take(receipts, unlabelled), labels_failing=True)
+    np.testing.assert_array_equal(weights_of(learner), held)
+    assert learner.diagnostics().labels_stalled
+    learner.learn(take(plan.steps, unlabelled), take(receipts, unlabelled))
+    assert (weights_of(learner) != held).any()
+    assert not learner.diagnostics().labels_stalled
 
 
 def test_segments_are_learned_before_the_ttl():

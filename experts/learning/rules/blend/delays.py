@@ -1,84 +1,105 @@
 """The delay law: F(a), the share of positives that are reported by age a, estimated from the stream itself.
 
 Delays are counted in bins that widen with the delay. Each bin's count is divided by the number of events old enough
-to have been reported in it, so young cohorts do not make delays look short.
+to have been reported in it, so young cohorts do not make delays look short:
+
+    F(a) ∝ Σ over bins up to a of (positives reported in the bin ÷ events that have reached its age)
+
+This is the additive method for claims that are incurred but not reported; see Schmidt and Zocher, "The
+Bornhuetter-Ferguson principle", 2008.
 """
 
 import numpy as np
 
 from reweigh.experts.learning.compiled import routine
-from reweigh.experts.learning.rules.blend.cohorts import EVENTS, FIRST, LAST, in_use
-from reweigh.experts.learning.steps import Floats
+from reweigh.experts.learning.rules.blend.cohorts import Cohorts, in_use
+from reweigh.experts.learning.steps import Records
+from reweigh.experts.learning.stored import record_type
 
 _PER_OCTAVE = 6
-_BINS = 40 * _PER_OCTAVE  # from a millisecond to 35 years
-# A bin is one row: its count, its shortest and longest delay, then F before it and after it.
-_COUNT, _SHORTEST, _LONGEST, _BEFORE, _AFTER = range(5)
+BINS = 40 * _PER_OCTAVE  # from a millisecond to 35 years
+
+DELAY_BIN = record_type(
+    count=float,
+    shortest=float,  # of the delays counted in it
+    longest=float,
+    before=float,  # F where the bin starts
+    after=float,  # F where it ends
+)
 
 
-def empty_law() -> Floats:
-    return np.zeros((_BINS, 5))
+def empty_law() -> Records:
+    return np.zeros(BINS, DELAY_BIN)
 
 
 @routine
 def _bin(seconds: float) -> int:
-    return int(min(np.log2(1 + 1000 * max(seconds, 0.0)) * _PER_OCTAVE, _BINS - 1))
+    return int(min(np.log2(1 + 1000 * seconds) * _PER_OCTAVE, BINS - 1)) if seconds > 0 else 0
 
 
 @routine
-def count_delay(law: Floats, delay: float, sign: float) -> None:
+def count_delay(law: Records, delay: float, sign: float) -> None:
     row = law[_bin(delay)]
     if sign > 0:
-        row[_SHORTEST] = min(row[_SHORTEST], delay) if row[_COUNT] else delay
-        row[_LONGEST] = max(row[_LONGEST], delay) if row[_COUNT] else delay
-    row[_COUNT] = max(row[_COUNT] + sign, 0.0)
+        row["shortest"] = min(row["shortest"], delay) if row["count"] else delay
+        row["longest"] = max(row["longest"], delay) if row["count"] else delay
+    row["count"] = max(row["count"] + sign, 0.0)
 
 
 @routine
-def estimate(law: Floats, cohorts: Floats, now: float) -> float:
+def estimate(law: Records, cohorts: Cohorts, now: float) -> float:
     """Bring F up to date, and return the share of events that end as positives."""
-    count = in_use(cohorts)
-    older, index = 0.0, 0
-    for row in range(_BINS - 1, -1, -1):
-        law[row, _AFTER] = 0.0
-        if law[row, _COUNT]:
-            born_by = now - (law[row, _SHORTEST] + law[row, _LONGEST]) / 2
-            while index < count and cohorts[index, LAST] <= born_by:
-                older += cohorts[index, EVENTS]
-                index += 1
-            law[row, _AFTER] = older
-            if index < count and cohorts[index, FIRST] <= born_by:
-                first, last = cohorts[index, FIRST], cohorts[index, LAST]
-                law[row, _AFTER] += cohorts[index, EVENTS] * (born_by - first) / (last - first)
+    _count_exposed(law, cohorts, now)
     rate, reported = 0.0, 0.0
-    for row in range(_BINS):
-        law[row, _BEFORE] = rate
-        if law[row, _COUNT]:
+    for index in range(BINS):
+        row = law[index]
+        row["before"] = rate
+        if row["count"]:
             # The longest delays rest on the few oldest events; one of those must not rescale the whole law.
-            exposed = max(law[row, _AFTER], 0.25 * reported / rate if rate else 0.0, law[row, _COUNT])
-            rate += law[row, _COUNT] / exposed
-            reported += law[row, _COUNT]
-        law[row, _AFTER] = rate
+            exposed = max(row["after"], 0.25 * reported / rate if rate else 0.0, row["count"])
+            rate += row["count"] / exposed
+            reported += row["count"]
+        row["after"] = rate
     if rate:
-        for row in range(_BINS):
-            law[row, _BEFORE] /= rate
-            law[row, _AFTER] /= rate
+        for index in range(BINS):
+            law[index]["before"] /= rate
+            law[index]["after"] /= rate
     return rate
 
 
 @routine
-def reported_by(law: Floats, cohort: Floats, now: float, ripe: float) -> float:
-    """The mean of F over a cohort's events. Those served by `ripe` have seen their ttl end."""
+def _count_exposed(law: Records, cohorts: Cohorts, now: float) -> None:
+    """Leave in each bin's `after` the number of events that are old enough to have been reported in it."""
+    counts, rows = cohorts.counts, in_use(cohorts)
+    older, cohort = 0.0, 0
+    for index in range(BINS - 1, -1, -1):
+        row = law[index]
+        row["after"] = 0.0
+        if not row["count"]:
+            continue
+        served_by = now - (row["shortest"] + row["longest"]) / 2
+        while cohort < rows and counts[cohort]["last"] <= served_by:
+            older += counts[cohort]["events"]
+            cohort += 1
+        row["after"] = older
+        if cohort < rows and counts[cohort]["first"] <= served_by:
+            first, last = counts[cohort]["first"], counts[cohort]["last"]
+            row["after"] += counts[cohort]["events"] * (served_by - first) / (last - first)
+
+
+@routine
+def reported_by(law: Records, cohort: np.void, now: float, expired_until: float) -> float:
+    """The mean of F over a cohort's events. Those served by `expired_until` have seen their ttl end."""
     total = 0.0
     for quarter in range(4):
-        served_at = cohort[FIRST] + (cohort[LAST] - cohort[FIRST]) * (quarter + 0.5) / 4
+        served_at = cohort["first"] + (cohort["last"] - cohort["first"]) * (quarter + 0.5) / 4
         age = now - served_at
         row = law[_bin(age)]
-        if served_at <= ripe:
+        if served_at <= expired_until:
             total += 1.0
-        elif age >= row[_LONGEST]:
-            total += row[_AFTER]
+        elif age >= row["longest"]:
+            total += row["after"]
         elif age >= 0:
-            within = max(age - row[_SHORTEST], 0.0) / max(row[_LONGEST] - row[_SHORTEST], 1e-9)
-            total += row[_BEFORE] + within * (row[_AFTER] - row[_BEFORE])
+            within = max(age - row["shortest"], 0.0) / max(row["longest"] - row["shortest"], 1e-9)
+            total += row["before"] + within * (row["after"] - row["before"])
     return total / 4

@@ -1,76 +1,114 @@
 """The best blend where only positives are reported: an event of age a counts as F(a) of a negative.
 
 Every event adds its moments as a negative to its cohort when it is served, and a label adds the difference that it
-makes. Scaling the first by F puts both on one footing at any age, so the blend neither waits for the ttl nor rewards
-the alarmist. Ages are taken at the latest label, not the latest event, so while no label comes the weights hold.
+makes. With F the delay law, the weights minimise wᵀSw for
+
+    S = Σ over cohorts of recency × (F(age) × negatives + corrections)
+
+Scaling by F puts both terms on one footing at any age, so the blend neither waits for the ttl nor rewards the
+alarmist. Ages are taken at the latest label, not the latest event, so while no label comes the weights hold.
+
+The model of late positives is that of Chapelle, "Modeling delayed feedback in display advertising", 2014.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from reweigh.experts.learning.compiled import kernel, routine
+from reweigh.experts.learning.rules.blend.by_segment import blend_quantised, publish_quantised, segments_within_budget
 from reweigh.experts.learning.rules.blend.cohorts import (
-    EVENTS,
-    FIRST,
-    LABELS,
     MAX_COHORTS,
-    MISSED,
-    MOMENTS,
-    POSITIVES,
+    Cohorts,
     empty_cohorts,
     enrol,
     find,
+    forget_events,
     in_use,
 )
-from reweigh.experts.learning.rules.blend.delays import count_delay, empty_law, estimate, reported_by
+from reweigh.experts.learning.rules.blend.delays import BINS, DELAY_BIN, count_delay, empty_law, estimate, reported_by
 from reweigh.experts.learning.rules.blend.moments import refit, refit_weights, triangle
-from reweigh.experts.learning.rules.blend.simplex import descend, workspace
-from reweigh.experts.learning.rules.member import FLOOR, IGNORED, Ints, Member, Run, blend_or_share
-from reweigh.experts.learning.segments import blend_roughly, rough, segments_within_budget, with_room
-from reweigh.experts.learning.steps import Floats, Step
-from reweigh.experts.learning.stored import State
+from reweigh.experts.learning.rules.blend.simplex import Solver, descend
+from reweigh.experts.learning.rules.member import FLOOR, Member, MemberOutput, blend_or_share
+from reweigh.experts.learning.rules.rule import IGNORED, Run
+from reweigh.experts.learning.segments import with_room
+from reweigh.experts.learning.steps import Floats, Ints, Records, Step
+from reweigh.experts.learning.stored import ExpertMap, State, from_state, record_type, require, to_state
 
 _SHORTEST_MEMORY = 64
-"""In positives. A cohort's weight is 1 / (this + the positives due from younger ones): all memories at once."""
+"""In positives. A cohort's recency is 1 / (this + the positives due from younger ones): all memories at once."""
 _SEGMENT_POSITIVES = 3
 """A segment's own blend sleeps until it has this many."""
 
-# The entries of `notes`.
-_NOW, _RIPE, _SOLVED_AT, _HEARD, _UNSOLVED, _DARK, _USUAL_RATE, _RATE, _MATURITY = range(9)
+PROGRESS = record_type(
+    now=float,  # the time at which ages are taken
+    expired_until=float,  # events served by then have seen their ttl end
+    solved_at=float,
+    outcomes=float,  # labels, withdrawals and ends of ttl so far
+    unsolved=float,  # those since the last solve, with a positive counting as 16
+    was_stalled=bool,  # at some step since the last solve
+    rate_before_stall=float,
+    rate=float,  # the share of events that end as positives
+    maturity=float,  # the mean of F over all events
+)
 
 
-class Room(NamedTuple):
-    errors: Floats
+class FractionalState(NamedTuple):
+    cohorts: Cohorts
+    law: Annotated[Records, "bins", DELAY_BIN]
+    progress: Annotated[Records, "1", PROGRESS]
+    weights: Annotated[Floats, "experts"]
+
+
+class SegmentFractionalState(NamedTuple):
+    negatives: Annotated[Floats, "slots cells"]
+    corrections: Annotated[Floats, "slots cells"]
+    weights: Annotated[Floats, "slots experts"]
+    positives: Annotated[Floats, "slots"]
+
+
+class FractionalScratch(NamedTuple):
+    answers: Floats
     pooled: Floats
-    solver: Floats
     reported: Floats
+    """The mean of F over each cohort."""
+    solver: Solver
+
+    @classmethod
+    def for_experts(cls, experts: int) -> "FractionalScratch":
+        return cls(np.empty(experts), np.empty(triangle(experts)), np.empty(MAX_COHORTS), Solver.for_experts(experts))
 
 
 class Fractional(Member):
     def __init__(self, experts: int) -> None:
         self.maturity = np.zeros(0)
         """At each step of the latest run, the mean of F over all events so far."""
-        self.state = {
-            "cohorts": empty_cohorts(triangle(experts)),
-            "law": empty_law(),
-            "notes": np.array([-np.inf] * 3 + [0.0] * 6),
-            "weights": np.full(experts, 1 / experts),
-        }
+        progress = np.zeros(1, PROGRESS)
+        progress["now"] = progress["expired_until"] = progress["solved_at"] = -np.inf
+        weights = np.full(experts, 1 / experts)
+        self._state = FractionalState(empty_cohorts(triangle(experts)), empty_law(), progress, weights)
 
-    def run(self, run: Run, used: Floats, said: Floats) -> None:
-        self.maturity = np.empty(len(said))
-        _run(run, used, said, self.maturity, _room(used.shape[1]), *self.state.values())
+    def run(self, run: Run, out: MemberOutput) -> None:
+        self.maturity = np.empty(len(run.step))
+        _run(run, out, self.maturity, self._state, FractionalScratch.for_experts(run.answers.shape[1]))
 
     def publish(self) -> State:
-        return {"weights": self.state["weights"] + FLOOR}
+        return {"weights": self._state.weights + FLOOR}
 
-    def adopt(self, state: State, source: Ints) -> None:
-        old, former = state["cohorts"], len(state["weights"])
-        cohorts = empty_cohorts(triangle(len(source)), len(old))
-        moments = refit(old[:, MOMENTS:].reshape(len(old), 2, -1), source, np.full(former, 1 / former))
-        cohorts[: len(old)] = np.hstack([old[:, :MOMENTS], moments.reshape(len(old), -1)])
-        self.state = state | {"cohorts": cohorts, "weights": refit_weights(state["weights"], source)}
+    def dump(self) -> State:
+        return to_state(self._state)
+
+    def load(self, state: State, experts: ExpertMap) -> None:
+        sizes = {"experts": experts.former, "cells": triangle(experts.former), "bins": BINS}
+        self._state = stored = from_state(FractionalState, state, **sizes)
+        first = stored.cohorts.counts["first"]
+        require(2 <= len(first) <= MAX_COHORTS and (first[:-1] <= first[1:]).all(), "cohorts are out of order")
+        if not experts.unchanged:
+            rows, cohorts = len(first), empty_cohorts(triangle(len(experts.source)), len(first))
+            cohorts.counts[:rows] = stored.cohorts.counts
+            cohorts.negatives[:rows] = _refit(stored.cohorts.negatives, experts)
+            cohorts.corrections[:rows] = _refit(stored.cohorts.corrections, experts)
+            self._state = stored._replace(cohorts=cohorts, weights=refit_weights(stored.weights, experts.source))
 
 
 class SegmentFractional(Member):
@@ -78,35 +116,41 @@ class SegmentFractional(Member):
 
     def __init__(self, experts: int, whole: Fractional) -> None:
         self._whole = whole
-        self._limit = segments_within_budget(experts)
-        self.state = {
-            "moments": np.zeros((1, 2 * triangle(experts))),
-            "weights": np.zeros((1, experts)),
-            "positives": np.zeros(1),
-        }
+        self._max_slot = segments_within_budget(experts)
+        negatives, corrections = np.zeros((2, 1, triangle(experts)))
+        self._state = SegmentFractionalState(negatives, corrections, np.zeros((1, experts)), np.zeros(1))
 
-    def run(self, run: Run, used: Floats, said: Floats) -> None:
-        rows = np.where(run.slot <= self._limit, run.slot, 0)
-        self.state = {name: with_room(array, rows) for name, array in self.state.items()}
-        _run_segments(run, used, said, rows, self._whole.maturity, _room(used.shape[1]), *self.state.values())
+    def run(self, run: Run, out: MemberOutput) -> None:
+        rows = np.where(run.slot <= self._max_slot, run.slot, 0)
+        self._state = with_room(self._state, rows, self._max_slot)
+        scratch = FractionalScratch.for_experts(run.answers.shape[1])
+        _run_segments(run, out, rows, self._whole.maturity, self._state, scratch)
 
     def publish(self) -> State:
-        return {"by_segment": rough(self.state["weights"], self.state["positives"] >= _SEGMENT_POSITIVES)}
+        return publish_quantised(self._state.weights, self._state.positives >= _SEGMENT_POSITIVES)
 
-    def adopt(self, state: State, source: Ints) -> None:
-        moments, weights, positives = (state[name][: self._limit + 1] for name in self.state)
-        moments = refit(moments.reshape(len(weights), 2, -1), source, np.full(weights.shape[1], 1 / weights.shape[1]))
-        moments, weights = moments.reshape(len(weights), -1), refit_weights(weights, source)
-        self.state = {"moments": moments, "weights": weights, "positives": positives}
+    def dump(self) -> State:
+        return to_state(self._state)
+
+    def load(self, state: State, experts: ExpertMap) -> None:
+        stored = from_state(SegmentFractionalState, state, experts=experts.former, cells=triangle(experts.former))
+        self._state = stored = SegmentFractionalState._make(array[: self._max_slot + 1] for array in stored)
+        if not experts.unchanged:
+            self._state = stored._replace(
+                negatives=_refit(stored.negatives, experts),
+                corrections=_refit(stored.corrections, experts),
+                weights=refit_weights(stored.weights, experts.source),
+            )
 
 
-def _room(experts: int) -> Room:
-    return Room(np.empty(experts), np.empty(triangle(experts)), workspace(experts), np.empty(MAX_COHORTS))
+def _refit(moments: Floats, experts: ExpertMap) -> Floats:
+    """A newcomer is given the past of the plain mean."""
+    return refit(moments, experts.source, np.full(experts.former, 1 / experts.former))
 
 
 @routine
-def _post(run: Run, k: int, moments: Floats, answers: Floats) -> bool:
-    """Add step k to moments as negatives, or to the labels' corrections after them. Sleepers say the row's mean."""
+def _add_moments(run: Run, k: int, negatives: Floats, corrections: Floats, answers: Floats) -> bool:
+    """Add step k to one or the other, and return whether any expert answered. Sleepers say the row's mean."""
     total, count = 0.0, 0
     for i in range(len(answers)):
         if not np.isnan(run.answers[k, i, 0]):
@@ -118,9 +162,10 @@ def _post(run: Run, k: int, moments: Floats, answers: Floats) -> bool:
         answers[i] = total / count if np.isnan(run.answers[k, i, 0]) else run.answers[k, i, 0]
     step, label = run.step[k], run.label[k, 0]
     if step == Step.LABELLED or step == Step.UNDONE:
-        cell, as_labelled, as_negative = len(moments) // 2, run.weight[k], 1.0 if step == Step.UNDONE else -1.0
+        moments, as_labelled, as_negative = corrections, run.weight[k], 1.0 if step == Step.UNDONE else -1.0
     else:
-        cell, as_labelled, as_negative = 0, 0.0, -1.0 if step == Step.WITHDRAWN else 1.0
+        moments, as_labelled, as_negative = negatives, 0.0, -1.0 if step == Step.WITHDRAWN else 1.0
+    cell = 0
     for i in range(len(answers)):
         labelled, negative = as_labelled * (answers[i] - label), as_negative * answers[i]
         for j in range(i + 1):
@@ -130,122 +175,133 @@ def _post(run: Run, k: int, moments: Floats, answers: Floats) -> bool:
 
 
 @routine
-def _lost_share(cohorts: Floats, reported: Floats, usual_rate: float) -> float:
-    """Of the labels that were due while the feed was dark, how many never came? None, if it has caught up since."""
+def _add_to_cohort(run: Run, k: int, state: FractionalState, answers: Floats) -> bool:
+    """Return whether step k found a cohort and counted in it."""
+    cohorts, step = state.cohorts, run.step[k]
+    index = enrol(cohorts, run.served_at[k]) if step == Step.SERVED else find(cohorts, run.served_at[k])
+    if index < 0 or not _add_moments(run, k, cohorts.negatives[index], cohorts.corrections[index], answers):
+        return False
+    cohort, sign = cohorts.counts[index], -1.0 if step == Step.UNDONE or step == Step.WITHDRAWN else 1.0
+    if step != Step.LABELLED and step != Step.UNDONE:
+        cohort["events"] += sign
+        return True
+    cohort["labels"] += sign
+    if run.label[k, 0] > 0:
+        cohort["positives"] += sign
+        count_delay(state.law, run.age[k], sign)
+    return True
+
+
+@routine
+def _lost_share(cohorts: Cohorts, reported: Floats, usual_rate: float) -> float:
+    """The share of the labels due during stalls that never came. It is 0 if the feed has caught up since."""
     missed, short = 0.0, 0.0
     for index in range(in_use(cohorts)):
-        if cohorts[index, MISSED] > 0:
-            missed += usual_rate * cohorts[index, MISSED]
-            short += usual_rate * cohorts[index, EVENTS] * reported[index] - cohorts[index, POSITIVES]
+        cohort = cohorts.counts[index]
+        if cohort["missed"] > 0:
+            missed += usual_rate * cohort["missed"]
+            short += usual_rate * cohort["events"] * reported[index] - cohort["positives"]
     return min(max(short / missed, 0.0), 1.0) if missed > 0 else 0.0
 
 
 @routine
-def _solve(cohorts: Floats, law: Floats, notes: Floats, weights: Floats, room: Room) -> None:
-    now, count, pooled = notes[_NOW], in_use(cohorts), room.pooled
+def _solve(state: FractionalState, scratch: FractionalScratch) -> None:
+    cohorts, law, progress = state.cohorts, state.law, state.progress[0]
+    now, rows, pooled, reported = progress["now"], in_use(cohorts), scratch.pooled, scratch.reported
     rate = estimate(law, cohorts, now)
-    for index in range(count):
-        room.reported[index] = reported_by(law, cohorts[index], now, notes[_RIPE])
-        if notes[_DARK]:
-            then = reported_by(law, cohorts[index], notes[_SOLVED_AT], -np.inf)
-            cohorts[index, MISSED] += max(room.reported[index] - then, 0.0) * cohorts[index, EVENTS]
-    if notes[_DARK]:
-        notes[_USUAL_RATE] = notes[_RATE]
-    lost = _lost_share(cohorts, room.reported, notes[_USUAL_RATE])
+    for index in range(rows):
+        cohort = cohorts.counts[index]
+        reported[index] = reported_by(law, cohort, now, progress["expired_until"])
+        if progress["was_stalled"]:
+            then = reported_by(law, cohort, progress["solved_at"], -np.inf)
+            cohort["missed"] += max(reported[index] - then, 0.0) * cohort["events"]
+    if progress["was_stalled"]:
+        progress["rate_before_stall"] = progress["rate"]
+    lost = _lost_share(cohorts, reported, progress["rate_before_stall"])
 
     for cell in range(len(pooled)):
         pooled[cell] = 0.0
     younger, events = 0.0, 0.0
-    for index in range(count - 1, -1, -1):
-        cohort = cohorts[index]
-        if cohort[EVENTS] <= 0:
+    for index in range(rows - 1, -1, -1):
+        cohort = cohorts.counts[index]
+        if cohort["events"] <= 0:
             continue
         # The positives still to come cannot outnumber the events that have no label.
-        unlabelled = max(cohort[EVENTS] - cohort[LABELS], 0.0)
-        least = cohort[POSITIVES] / (cohort[POSITIVES] + unlabelled) if unlabelled else 1.0
-        share = max(room.reported[index] - lost * cohort[MISSED] / cohort[EVENTS], least)
-        exposure = share * cohort[EVENTS]
-        weight = 1 / (_SHORTEST_MEMORY + max(rate, 1e-4) * (younger + exposure / 2))
-        younger, events = younger + exposure, events + cohort[EVENTS]
+        unlabelled = max(cohort["events"] - cohort["labels"], 0.0)
+        least = cohort["positives"] / (cohort["positives"] + unlabelled) if unlabelled else 1.0
+        share = max(reported[index] - lost * cohort["missed"] / cohort["events"], least)
+        exposure = share * cohort["events"]
+        recency = 1 / (_SHORTEST_MEMORY + max(rate, 1e-4) * (younger + exposure / 2))
+        younger, events = younger + exposure, events + cohort["events"]
         for cell in range(len(pooled)):
-            pooled[cell] += weight * (share * cohort[MOMENTS + cell] + cohort[MOMENTS + len(pooled) + cell])
+            pooled[cell] += recency * (share * cohorts.negatives[index, cell] + cohorts.corrections[index, cell])
     if younger == 0:
-        for i in range(len(weights)):
-            weights[i] = 1 / len(weights)
+        for i in range(len(state.weights)):
+            state.weights[i] = 1 / len(state.weights)
     else:
-        descend(pooled, weights, room.solver, 24)
-    notes[_SOLVED_AT], notes[_UNSOLVED], notes[_DARK] = now, 0.0, 0.0
-    notes[_RATE], notes[_MATURITY] = rate, younger / max(events, 1.0)
+        descend(pooled, state.weights, scratch.solver, 24)
+    progress["solved_at"], progress["unsolved"], progress["was_stalled"] = now, 0.0, False
+    progress["rate"], progress["maturity"] = rate, younger / max(events, 1.0)
 
 
 @kernel
-def _run(
-    run: Run,
-    used: Floats,
-    said: Floats,
-    maturity: Floats,
-    room: Room,
-    cohorts: Floats,
-    law: Floats,
-    notes: Floats,
-    weights: Floats,
-) -> None:
-    for k in range(len(said)):
+def _run(run: Run, out: MemberOutput, maturity: Floats, state: FractionalState, scratch: FractionalScratch) -> None:
+    progress, counts = state.progress[0], state.cohorts.counts
+    for k in range(len(maturity)):
         if run.serve[k]:
-            blend_or_share(weights, run.answers[k], used[k], said[k])
+            blend_or_share(state.weights, run.answers[k], out.weights[k], out.predictions[k])
         step = run.step[k]
-        notes[_DARK] = max(notes[_DARK], run.stalled[k])
-        heard = ended = step == Step.SILENT or step == Step.SETTLED
-        if step != IGNORED and not ended:
-            index = enrol(cohorts, run.served_at[k]) if step == Step.SERVED else find(cohorts, run.served_at[k])
-            if index >= 0 and _post(run, k, cohorts[index, MOMENTS:], room.errors):
-                sign = -1.0 if step == Step.UNDONE or step == Step.WITHDRAWN else 1.0
-                heard = step != Step.SERVED
-                if step != Step.LABELLED and step != Step.UNDONE:
-                    cohorts[index, EVENTS] += sign
-                else:
-                    cohorts[index, LABELS] += sign
-                    if run.label[k, 0] > 0:
-                        cohorts[index, POSITIVES] += sign
-                        count_delay(law, run.age[k], sign)
-        if heard and not run.stalled[k]:
-            if ended:
-                notes[_RIPE] = max(notes[_RIPE], run.served_at[k])
-            notes[_NOW] = run.at[k] if step == Step.LABELLED else max(notes[_NOW], notes[_RIPE])
-            notes[_HEARD] += 1
-            notes[_UNSOLVED] += 1 if ended or run.label[k, 0] == 0 else 16
-            # Solving reads every cohort, so it waits until there is something new to speak of.
-            aged = notes[_NOW] - notes[_SOLVED_AT] > (notes[_NOW] - cohorts[0, FIRST]) / 500
-            if aged or notes[_UNSOLVED] > min(notes[_HEARD] / 100, 256):
-                _solve(cohorts, law, notes, weights, room)
-        maturity[k] = notes[_MATURITY]
+        outcome = expired = step == Step.SILENT or step == Step.SETTLED
+        if step != IGNORED and not expired and _add_to_cohort(run, k, state, scratch.answers):
+            outcome = step != Step.SERVED
+        if run.stalled[k] and progress["outcomes"] > 0:
+            progress["was_stalled"] = True
+        elif run.stalled[k] and expired:
+            # No label has ever counted, so nothing says how many positives these events hid.
+            index = find(state.cohorts, run.served_at[k])
+            if index >= 0 and counts[index]["last"] <= run.served_at[k]:
+                forget_events(state.cohorts, index)
+        if outcome and not run.stalled[k]:
+            if expired:
+                progress["expired_until"] = max(progress["expired_until"], run.served_at[k])
+            progress["now"] = run.at[k] if step == Step.LABELLED else max(progress["now"], progress["expired_until"])
+            progress["outcomes"] += 1
+            progress["unsolved"] += 1 if expired or run.label[k, 0] == 0 else 16
+            # Solving reads every cohort, so it waits until enough time has passed or enough outcomes have come.
+            aged = progress["now"] - progress["solved_at"] > (progress["now"] - counts[0]["first"]) / 500
+            if aged or progress["unsolved"] > min(progress["outcomes"] / 100, 256):
+                _solve(state, scratch)
+        maturity[k] = progress["maturity"]
 
 
 @kernel
 def _run_segments(
     run: Run,
-    used: Floats,
-    said: Floats,
+    out: MemberOutput,
     rows: Ints,
     maturity: Floats,
-    room: Room,
-    moments: Floats,
-    weights: Floats,
-    positives: Floats,
+    state: SegmentFractionalState,
+    scratch: FractionalScratch,
 ) -> None:
+    pooled, positives = scratch.pooled, state.positives
     for k in range(len(rows)):
         row, step = rows[k], run.step[k]
         if row == 0 or step == Step.SILENT or step == Step.SETTLED:
             continue
+        negatives, corrections, weights = state.negatives[row], state.corrections[row], state.weights[row]
+        if run.reassigned[k]:
+            positives[row] = 0.0
+            for cell in range(len(pooled)):
+                negatives[cell] = corrections[cell] = 0.0
         if run.serve[k] and positives[row] >= _SEGMENT_POSITIVES:
-            blend_roughly(weights[row], run.answers[k], used[k], said[k])
-        if step == IGNORED or not _post(run, k, moments[row], room.errors) or run.label[k, 0] == 0:
+            blend_quantised(weights, run.answers[k], out.weights[k], out.predictions[k])
+        if step == IGNORED or not _add_moments(run, k, negatives, corrections, scratch.answers) or run.label[k, 0] == 0:
             continue
         if positives[row] == 0:
-            for i in range(weights.shape[1]):
-                weights[row, i] = 1 / weights.shape[1]
+            for i in range(len(weights)):
+                weights[i] = 1 / len(weights)
         positives[row] = max(positives[row] + (-1 if step == Step.UNDONE else 1), 0)
         if not run.stalled[k]:
-            for cell in range(len(room.pooled)):
-                room.pooled[cell] = maturity[k] * moments[row, cell] + moments[row, len(room.pooled) + cell]
-            descend(room.pooled, weights[row], room.solver, 4)
+            for cell in range(len(pooled)):
+                pooled[cell] = maturity[k] * negatives[cell] + corrections[cell]
+            descend(pooled, weights, scratch.solver, 4)

@@ -6,8 +6,7 @@ They are symmetric, so only the lower triangle is kept, row by row.
 import numpy as np
 
 from reweigh.experts.learning.compiled import routine
-from reweigh.experts.learning.rules.member import Ints
-from reweigh.experts.learning.steps import Floats
+from reweigh.experts.learning.steps import Floats, Ints
 
 
 def triangle(experts: int) -> int:

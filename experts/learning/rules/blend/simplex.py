@@ -1,4 +1,12 @@
-"""Minimising wᵀSw over weights that sum to 1, a step at a time."""
+"""Minimising wᵀSw over weights that are not negative and sum to 1, a step at a time.
+
+Each step is wᵢ ← max(wᵢ + strideᵢ × (threshold − (Sw)ᵢ), 0), with the threshold at which the weights still sum to 1,
+then shortened until the loss falls. This is scaled gradient projection (Bertsekas, "Nonlinear Programming"); the
+threshold is found as in Michelot, "A finite algorithm for finding the projection of a point onto the canonical
+simplex", 1986.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -7,18 +15,25 @@ from reweigh.experts.learning.rules.blend.moments import unfold
 from reweigh.experts.learning.steps import Floats
 
 
-def workspace(experts: int) -> Floats:
+class Solver(NamedTuple):
     """The room that `descend` needs."""
-    return np.empty((experts + 3, experts))
+
+    matrix: Floats
+    slope: Floats
+    stride: Floats
+    move: Floats
+
+    @classmethod
+    def for_experts(cls, experts: int) -> "Solver":
+        return cls(np.empty((experts, experts)), np.empty(experts), np.empty(experts), np.empty(experts))
 
 
 @routine
-def descend(moments: Floats, weights: Floats, room: Floats, steps: int) -> None:
+def descend(moments: Floats, weights: Floats, solver: Solver, steps: int) -> None:
     """Move `weights` some projected gradient steps towards the minimum."""
-    experts = len(weights)
-    unfold(moments, room[:experts])
+    unfold(moments, solver.matrix)
     for _ in range(steps):
-        if not _step(room[:experts], weights, room[experts], room[experts + 1], room[experts + 2]):
+        if not _step(solver.matrix, weights, solver.slope, solver.stride, solver.move):
             return
 
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.rules.earcp.lesson import mean_awake
+from reweigh.experts.learning.rules.earcp.batch import mean_awake
 from reweigh.experts.learning.rules.earcp.losses import LEAST_PROBABILITY, per_class
 from reweigh.experts.learning.rules.earcp.memory import Memory, Window
 from reweigh.experts.learning.rules.earcp.settings import EarcpSettings
-from reweigh.experts.learning.rules.earcp.written import Written
+from reweigh.experts.learning.rules.earcp.user_function import UserFunction
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task
 
@@ -115,4 +115,4 @@ def choose_agreement(
         if task.kind == "regression":
             raise UsageError(f'agreement = "{name}" needs probabilities; for regression write "distance" or "pearson"')
         return as_answered, top_class if name == "top_class" else kl
-    return as_answered, Written("agreement", name, task, folder)
+    return as_answered, UserFunction("agreement", name, task, folder)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from reweigh.experts.learning.rules.earcp.agreement import Comparison, Profile, in_spreads
-from reweigh.experts.learning.rules.earcp.lesson import Lesson
+from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch
 from reweigh.experts.learning.rules.earcp.memory import Memory, Smoother
 from reweigh.experts.learning.steps import Floats
 
@@ -50,15 +50,15 @@ class Coherence:
         self._peers = peers
         self._smooth = Smoother(memory, [alpha], start=0.5, newcomer=0.5)
 
-    def __call__(self, lesson: Lesson) -> Floats:
-        profiles = self._profile(lesson.answers)
-        total, count = np.zeros((2, *lesson.awake.shape))
+    def __call__(self, batch: OutcomeBatch) -> Floats:
+        profiles = self._profile(batch.answers)
+        total, count = np.zeros((2, *batch.awake.shape))
         for peer in self._peers(profiles):
             agreement = self._compare(profiles, peer)
             known = ~np.isnan(agreement)
             total += np.where(known, agreement, 0.0)
             count += known
-        return self._smooth(total / np.where(count, count, np.nan), lesson.unweighted())
+        return self._smooth(total / np.where(count, count, np.nan), batch.unweighted())
 
     def level(self) -> Floats:
         return self._smooth.level()
@@ -70,5 +70,5 @@ class Diversity:
     def __init__(self, memory: Memory, alpha: float) -> None:
         self._smooth = Smoother(memory, [alpha])
 
-    def __call__(self, lesson: Lesson) -> Floats:
-        return self._smooth(np.square(in_spreads(lesson.answers)).sum(axis=-1), lesson.unweighted())
+    def __call__(self, batch: OutcomeBatch) -> Floats:
+        return self._smooth(np.square(in_spreads(batch.answers)).sum(axis=-1), batch.unweighted())

@@ -1,4 +1,10 @@
-"""The corrected EARCP: measures → scores from 0 to 1 → their weighted sum → an update → an exact floor."""
+"""The corrected EARCP: measures → scores from 0 to 1 → their weighted sum → an update → an exact floor.
+
+With P an expert's smoothed performance and C its smoothed coherence, each moved to 0…1 across the experts, the default
+is w ∝ exp(η × (β P + (1 − β) C)), lifted so that no weight is under `w_min`.
+
+Source: Amega, "EARCP", 2025, as in `whitepaper.py`. docs/rules.md lists what is corrected, and why.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,8 +13,8 @@ import numpy as np
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.rules.earcp.agreement import choose_agreement
+from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch
 from reweigh.experts.learning.rules.earcp.coherence import Coherence, Diversity, Peers, SampledPeers, all_peers
-from reweigh.experts.learning.rules.earcp.lesson import Lesson
 from reweigh.experts.learning.rules.earcp.losses import choose_loss
 from reweigh.experts.learning.rules.earcp.performance import BINS, PERFORMANCES, Calibration, Measure
 from reweigh.experts.learning.rules.earcp.settings import EarcpSettings
@@ -55,17 +61,17 @@ class Earcp(Scored):
             self._measures["diversity"] = Diversity(self.memory.under("diversity"), settings.alpha_c)
         if "cost" in self._shares:
             cheapness = -np.array([settings.costs[name] for name in experts])
-            self._measures["cost"] = lambda lesson: np.broadcast_to(cheapness, lesson.awake.shape)
+            self._measures["cost"] = lambda batch: np.broadcast_to(cheapness, batch.awake.shape)
         rolling = settings.normalisation == "rolling"
         self._normalisers = {
             name: ByRollingRange(self.memory.under(name)) if rolling else by_current_range for name in self._shares
         }
 
-    def learn(self, lesson: Lesson) -> Floats:
+    def learn(self, batch: OutcomeBatch) -> Floats:
         """Go a period at a time, which bounds the arrays and lets the weights feed back into γ."""
         paths, start = [], 0
-        while start < len(lesson):
-            part = lesson[start : start + self._period - int(self._count[0]) % self._period]
+        while start < len(batch):
+            part = batch[start : start + self._period - int(self._count[0]) % self._period]
             paths.append(self._learn_period(part))
             start += len(part)
             self._count += len(part)
@@ -73,21 +79,21 @@ class Earcp(Scored):
                 self._gamma[0] = self._settings.gamma * sharpening(self.weights())
         return floored(np.concatenate(paths), self.floor)
 
-    def _learn_period(self, lesson: Lesson) -> Floats:
+    def _learn_period(self, batch: OutcomeBatch) -> Floats:
         settings = self._settings
-        levels = {name: measure(lesson) for name, measure in self._measures.items()}
-        self.note(levels["accuracy"], levels["coherence"])
+        levels = {name: measure(batch) for name, measure in self._measures.items()}
+        self.keep_history(levels["accuracy"], levels["coherence"])
         self._performance[:] = levels["accuracy"][-1]
-        scores = np.zeros(lesson.awake.shape)
+        scores = np.zeros(batch.awake.shape)
         for name, share in self._shares.items():
-            scores += share * self._normalisers[name](np.where(lesson.awake, levels[name], np.nan))
+            scores += share * self._normalisers[name](np.where(batch.awake, levels[name], np.nan))
         times, plus = UPDATES[settings.update](np.minimum(scores, settings.s_max), settings.eta)
         return move(self._weights, times, plus, self.floor)
 
     def weights(self) -> Floats:
         return floored(self._weights[None], self.floor)[0]
 
-    def vitals(self) -> tuple[Floats, Floats]:
+    def levels(self) -> tuple[Floats, Floats]:
         return self._performance.copy(), self._coherence.level()
 
 

@@ -2,17 +2,20 @@
 
 It takes one gradient step a label on the squared error of that blend. Fields are standardised as they come, and each
 step is divided by the recent steps' size, so neither the fields' units nor the target's matter.
+
+Source: the gating network of Jacobs, Jordan, Nowlan and Hinton, "Adaptive mixtures of local experts", 1991.
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.rules.member import Flags, Run, blend
+from reweigh.experts.learning.rules.member import MemberOutput, blend
+from reweigh.experts.learning.rules.rule import Run
 from reweigh.experts.learning.steps import Floats
-from reweigh.experts.learning.stored import State
+from reweigh.experts.learning.stored import State, from_state, require
 
 MEMORY = 10_000
 """Labels over which fields' means and spreads, and the size of steps, are averaged."""
@@ -22,14 +25,27 @@ LARGEST = 1e40
 
 
 class Network(NamedTuple):
-    fields: Floats
-    """Each field's count, mean and variance."""
-    hidden: Floats
-    """Shape (hidden, fields + 1); the last column is the bias."""
-    output: Floats
-    """Shape (experts, hidden + 1)."""
-    mix: Floats
-    """The gate's share, and the floor."""
+    field_count: Annotated[Floats, "fields"]
+    field_mean: Annotated[Floats, "fields"]
+    field_variance: Annotated[Floats, "fields"]
+    hidden: Annotated[Floats, "units inputs"]
+    """The last column is the bias, here and in `output`."""
+    output: Annotated[Floats, "experts outputs"]
+    share: Annotated[Floats, "1"]
+    floor: Annotated[Floats, "1"]
+
+
+class PublishedGate(NamedTuple):
+    weights: Annotated[Floats, "experts"]
+    """The rule's own, which the gate's are mixed with."""
+    gate: Network
+
+
+class Optimiser(NamedTuple):
+    rate: float
+    step_count: Floats
+    step_square: Floats
+    """The mean square of the steps' sizes."""
 
 
 class Pass(NamedTuple):
@@ -40,43 +56,35 @@ class Pass(NamedTuple):
     gate: Floats
     weights: Floats
     slopes: Floats
+    prediction: Floats
 
     @classmethod
-    def through(cls, network: Network) -> "Pass":
+    def through(cls, network: Network, width: int = 0) -> "Pass":
         experts, units = network.output.shape
-        return cls(np.ones(network.hidden.shape[1]), np.ones(units), *(np.empty(experts) for _ in range(3)))
+        gate, weights, slopes = np.empty((3, experts))
+        return cls(np.ones(network.hidden.shape[1]), np.ones(units), gate, weights, slopes, np.empty(width))
+
+
+def is_gated(published: State) -> bool:
+    return "gate.hidden" in published
+
+
+def check_gate(published: State, experts: int, fields: int) -> None:
+    network = from_state(PublishedGate, published, experts=experts, fields=fields, inputs=fields + 1).gate
+    require(network.output.shape[1] == len(network.hidden) + 1, "the gate's layers do not fit each other")
 
 
 def propose(published: State, context: Floats) -> Floats:
     """Each event's weights, from what a gated member published."""
-    network = Network(*(published[f"gate {name}"] for name in Network._fields))
+    network = Network._make(published[f"gate.{name}"] for name in Network._fields)
     table = np.empty((len(context), len(network.output)))
     _propose(network, published["weights"], np.array(context, np.float64, order="C"), Pass.through(network), table)
     return table
 
 
-def take_steps(
-    network: Network, pace: Floats, rate: float, run: Run, discount: Floats, history: Floats, used: Floats, said: Floats
-) -> None:
-    """Serve and learn in order. `history` holds the rule's weights before the first lesson and after each."""
-    weight, room, scratch = run.weight * discount, Pass.through(network), np.empty(run.label.shape[1])
-    context = np.ascontiguousarray(run.context)
-    _run(
-        network,
-        pace,
-        rate,
-        run.serve,
-        run.teach,
-        run.answers,
-        run.label,
-        weight,
-        context,
-        history,
-        room,
-        scratch,
-        used,
-        said,
-    )
+def take_steps(network: Network, optimiser: Optimiser, run: Run, history: Floats, out: MemberOutput) -> None:
+    """Serve and learn in order. `history` holds the rule's weights before the first label and after each."""
+    _run(network, optimiser, run, history, Pass.through(network, run.label.shape[1]), out)
 
 
 @kernel
@@ -88,42 +96,27 @@ def _propose(network: Network, base: Floats, context: Floats, room: Pass, table:
 
 
 @kernel
-def _run(
-    network: Network,
-    pace: Floats,
-    rate: float,
-    serve: Flags,
-    teach: Flags,
-    answers: Floats,
-    label: Floats,
-    weight: Floats,
-    context: Floats,
-    history: Floats,
-    room: Pass,
-    prediction: Floats,
-    used: Floats,
-    said: Floats,
-) -> None:
-    lessons = 0
-    for k in range(len(serve)):
-        if serve[k] or teach[k]:
-            _forward(network, history[lessons], context[k], room)
-        if serve[k]:
-            blend(room.weights, answers[k], used[k], said[k])
-        if teach[k]:
-            lessons += 1
-            blend(room.weights, answers[k], room.slopes, prediction)
-            size = _slopes(answers[k], prediction, label[k], weight[k], room.slopes)
+def _run(network: Network, optimiser: Optimiser, run: Run, history: Floats, room: Pass, out: MemberOutput) -> None:
+    labels = 0
+    for k in range(len(run.step)):
+        if run.serve[k] or run.teach[k]:
+            _forward(network, history[labels], run.context[k], room)
+        if run.serve[k]:
+            blend(room.weights, run.answers[k], out.weights[k], out.predictions[k])
+        if run.teach[k]:
+            labels += 1
+            blend(room.weights, run.answers[k], room.slopes, room.prediction)
+            size = _slopes(run.answers[k], room.prediction, run.label[k], run.weight[k], room.slopes)
             if size > 0:
-                _descend(network, room, rate / _pace(pace, size))
-            if weight[k] > 0:
-                _watch(network.fields, context[k])
+                _descend(network, room, optimiser.rate / _divisor(optimiser, size))
+            if run.weight[k] > 0:
+                _follow_fields(network, run.context[k])
 
 
 @kernel
 def _forward(network: Network, base: Floats, context: Floats, room: Pass) -> None:
     for field in range(len(context)):
-        z = (context[field] - network.fields[field, 1]) / math.sqrt(network.fields[field, 2])
+        z = (context[field] - network.field_mean[field]) / math.sqrt(network.field_variance[field])
         room.inputs[field] = 0.0 if np.isnan(z) else min(max(z, -OUTLIER), OUTLIER)
     for unit in range(len(network.hidden)):
         room.units[unit] = math.tanh(_dot(network.hidden[unit], room.inputs))
@@ -134,7 +127,7 @@ def _forward(network: Network, base: Floats, context: Floats, room: Pass) -> Non
     for expert in range(len(base)):
         room.gate[expert] = math.exp(room.gate[expert] - top)
         total += room.gate[expert]
-    share, floor = network.mix[0], network.mix[1]
+    share, floor = network.share[0], network.floor[0]
     for expert in range(len(base)):
         room.gate[expert] /= total
         room.weights[expert] = (1 - share) * base[expert] + share * (
@@ -156,12 +149,13 @@ def _slopes(answers: Floats, prediction: Floats, label: Floats, weight: float, s
 
 
 @kernel
-def _pace(pace: Floats, size: float) -> float:
-    """Keep the count and mean square of steps' sizes, and return what to divide this step by."""
-    usual = math.sqrt(pace[1])
-    pace[0] = min(pace[0] + 1, MEMORY)
-    pace[1] += ((min(size, 100 * usual) if usual > 0 else size) ** 2 - pace[1]) / pace[0]
-    return max(math.sqrt(pace[1]), size / OUTLIER)
+def _divisor(optimiser: Optimiser, size: float) -> float:
+    """Count this step's size among the recent ones, and return what to divide it by."""
+    count, square = optimiser.step_count, optimiser.step_square
+    usual = math.sqrt(square[0])
+    count[0] = min(count[0] + 1, MEMORY)
+    square[0] += ((min(size, 100 * usual) if usual > 0 else size) ** 2 - square[0]) / count[0]
+    return max(math.sqrt(square[0]), size / OUTLIER)
 
 
 @kernel
@@ -180,16 +174,16 @@ def _descend(network: Network, room: Pass, rate: float) -> None:
 
 
 @kernel
-def _watch(fields: Floats, context: Floats) -> None:
+def _follow_fields(network: Network, context: Floats) -> None:
     """Follow each field's mean and variance. One absurd value moves them only so far."""
     for field in range(len(context)):
-        count, mean, variance = fields[field, 0], fields[field, 1], fields[field, 2]
+        count, mean, variance = network.field_count[field], network.field_mean[field], network.field_variance[field]
         if abs(context[field]) < LARGEST:
             reach = 20 * math.sqrt(variance) if variance > 0 else np.inf
             gap = min(max(context[field] - mean, -reach), reach)
-            fields[field, 0] = count = min(count + 1, MEMORY)
-            fields[field, 1] = mean + gap / count
-            fields[field, 2] = (1 - 1 / count) * (variance + gap * gap / count)
+            network.field_count[field] = count = min(count + 1, MEMORY)
+            network.field_mean[field] = mean + gap / count
+            network.field_variance[field] = (1 - 1 / count) * (variance + gap * gap / count)
 
 
 @kernel

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.rules.earcp.lesson import Lesson
-from reweigh.experts.learning.rules.earcp.losses import OutlierDamper, choose_loss
+from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch
+from reweigh.experts.learning.rules.earcp.losses import ErrorCap, choose_loss
 from reweigh.experts.learning.rules.earcp.settings import HedgeSettings
 from reweigh.experts.learning.rules.earcp.weigher import Weigher
 from reweigh.experts.learning.steps import Floats
@@ -30,14 +30,14 @@ class Hedge(Weigher):
         memory = self.memory.under(settings.loss)
         self._eta = settings.eta or 0.0
         self._loss = choose_loss(settings.loss, task, folder)
-        self._temper = OutlierDamper(memory, task)
+        self._cap = ErrorCap(memory, task)
         self._totals = memory.per_expert("totals")
         self._ranges = memory.shared("ranges", np.zeros(1))
 
-    def learn(self, lesson: Lesson) -> Floats:
-        losses = self._temper(self._loss(lesson.answers, lesson.label[:, None]), lesson)
+    def learn(self, batch: OutcomeBatch) -> Floats:
+        losses = self._cap(self._loss(batch.answers, batch.label[:, None]), batch)
         path = np.empty_like(losses)
-        _learn(self._totals, self._ranges, self._eta, losses, lesson.weight, self.weights(), path)
+        _learn(self._totals, self._ranges, self._eta, losses, batch.weight, self.weights(), path)
         return path
 
     def weights(self) -> Floats:

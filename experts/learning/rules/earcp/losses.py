@@ -7,9 +7,10 @@ import numpy as np
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.rules.earcp.lesson import Lesson, mean_awake
+from reweigh.experts.learning.labels.damper import DampedLabels, bar_when_learned, remember
+from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch, mean_awake
 from reweigh.experts.learning.rules.earcp.memory import Memory
-from reweigh.experts.learning.rules.earcp.written import Written
+from reweigh.experts.learning.rules.earcp.user_function import UserFunction
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task
 
@@ -42,32 +43,41 @@ def choose_loss(name: str, task: Task, folder: Path) -> Loss:
     if name == "cross_entropy" and task.kind == "regression":
         raise UsageError('loss = "cross_entropy" needs probabilities; for regression write "squared" or "absolute"')
     named: dict[str, Loss] = {"squared": squared, "absolute": absolute, "cross_entropy": cross_entropy}
-    return named.get(name) or Written("loss", name, task, folder)
+    return named.get(name) or UserFunction("loss", name, task, folder)
 
 
-class OutlierDamper:
+class ErrorCap:
     """Scales down a row of a regression's errors that is over 1,000 times the recent ones, keeping its proportions.
 
     Nothing else bounds them, and one absurd answer or label would fill a long memory for good.
     """
 
     def __init__(self, memory: Memory, task: Task) -> None:
-        self._level = memory.shared("level", np.zeros(1)) if task.kind == "regression" else None
+        self._level = None
+        if task.kind == "regression":
+            self._level = memory.shared("level", np.zeros(1))
+            arrays = DampedLabels.empty()._asdict()
+            self._capped = DampedLabels._make(memory.shared(f"capped {name}", arrays[name]) for name in arrays)
 
-    def __call__(self, values: Floats, lesson: Lesson) -> Floats:
+    def __call__(self, values: Floats, batch: OutcomeBatch) -> Floats:
         if self._level is None:
             return values
         sizes = mean_awake(np.abs(values).reshape(len(values), -1))[:, 0]
         scales = np.ones(len(sizes))
-        _temper(self._level, sizes, lesson.weight, scales)
+        _cap(self._level, self._capped, sizes, batch.weight, batch.label_id, scales)
         return values * scales.reshape(-1, *[1] * (values.ndim - 1))
 
 
 @kernel
-def _temper(level: Floats, sizes: Floats, weight: Floats, scales: Floats) -> None:
+def _cap(level: Floats, capped: DampedLabels, sizes: Floats, weight: Floats, label_id: Floats, scales: Floats) -> None:
+    """An undoing is scaled as its label was."""
     for row in range(len(sizes)):
-        size = sizes[row]
-        if size > ABSURD * level[0] > 0:
-            scales[row] = ABSURD * level[0] / size
+        size, bar = sizes[row], ABSURD * level[0]
+        if weight[row] < 0:
+            bar = bar_when_learned(capped, label_id[row], bar)
+        if size > bar > 0:
+            scales[row] = bar / size
+            if weight[row] > 0:
+                remember(capped, label_id[row], bar)
         if size > 0 and weight[row] > 0:
             level[0] += (0.01 if level[0] else 1.0) * (scales[row] * size - level[0])

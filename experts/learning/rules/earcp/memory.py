@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from xxhash import xxh3_64_intdigest
 
 from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.rules.earcp.lesson import Lesson
+from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch
 from reweigh.experts.learning.steps import Floats
+from reweigh.experts.learning.stored import require
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,14 @@ class Memory:
             old = saved.get(key)
             if old is None:
                 continue
+            require(old.dtype == np.float64, f"{key} has the wrong type")
             if kept.experts is None:
                 if old.shape == kept.array.shape:
                     kept.array[...] = old
                 continue
-            rows = dict(zip(saved[f"{key}:of"], old, strict=True))
+            marks = saved.get(f"{key}:of", np.zeros(0))
+            require(marks.ndim == 1 and marks.shape == old.shape[:1], f"{key} does not name its experts")
+            rows = dict(zip(marks, old, strict=True))
             known = {place: rows[mark] for place, mark in enumerate(_marks(kept.experts)) if mark in rows}
             if known and old.shape[1:] == kept.array.shape[1:]:
                 values = np.array(list(known.values()))
@@ -67,6 +71,14 @@ class Memory:
 def _marks(names: Sequence[str]) -> Floats:
     """Names as numbers that a float holds exactly, so that a state is nothing but arrays."""
     return np.array([xxh3_64_intdigest(name.encode()) >> 11 for name in names], dtype=float)
+
+
+class Influence(NamedTuple):
+    """The fields of an `OutcomeBatch` that say how much each outcome counts."""
+
+    weight: Floats
+    since: Floats
+    discount: Floats
 
 
 class Smoother:
@@ -81,38 +93,30 @@ class Smoother:
         self._alphas = np.array(alphas, dtype=float)
         self._state = memory.per_expert("smooth", size, len(alphas), start=start, newcomer=newcomer)
 
-    def __call__(self, values: Floats, lesson: Lesson) -> Floats:
-        return self._run(values, lesson, 0.0)
+    def __call__(self, values: Floats, batch: OutcomeBatch) -> Floats:
+        return self._run(values, batch, 0.0)
 
     def level(self) -> Floats:
         return self._state.mean(axis=(1, 2))
 
-    def _run(self, values: Floats, lesson: Lesson, follow: float) -> Floats:
+    def _run(self, values: Floats, batch: OutcomeBatch, follow: float) -> Floats:
         columns = np.ascontiguousarray(values).reshape(len(values), -1)
         state = self._state.reshape(-1, len(self._alphas))
         levels = np.zeros_like(columns)
-        _smooth(state, self._alphas, columns, lesson.weight, lesson.since, lesson.discount, follow, levels)
+        _smooth(state, self._alphas, columns, Influence(batch.weight, batch.since, batch.discount), follow, levels)
         return levels.reshape(values.shape)
 
 
 class Standings(Smoother):
     """A smoother in which a sleeper moves with the mean of the others, so that missing a hard spell gains nothing."""
 
-    def __call__(self, values: Floats, lesson: Lesson) -> Floats:
-        return self._run(values, lesson, 1.0)
+    def __call__(self, values: Floats, batch: OutcomeBatch) -> Floats:
+        return self._run(values, batch, 1.0)
 
 
 @kernel
-def _smooth(
-    state: Floats,
-    alphas: Floats,
-    values: Floats,
-    weight: Floats,
-    since: Floats,
-    discount: Floats,
-    follow: float,
-    levels: Floats,
-) -> None:
+def _smooth(state: Floats, alphas: Floats, values: Floats, labels: Influence, follow: float, levels: Floats) -> None:
+    weight, since, discount = labels
     rows, columns = values.shape
     for row in range(rows):
         for memory in range(len(alphas)):

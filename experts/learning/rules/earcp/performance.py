@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from reweigh.experts.learning.rules.earcp.agreement import top_class
-from reweigh.experts.learning.rules.earcp.lesson import Lesson, mean_awake
-from reweigh.experts.learning.rules.earcp.losses import Loss, OutlierDamper
+from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch, mean_awake
+from reweigh.experts.learning.rules.earcp.losses import ErrorCap, Loss
 from reweigh.experts.learning.rules.earcp.memory import Memory, Smoother, Standings
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task
 
-Measure = Callable[[Lesson], Floats]
+Measure = Callable[[OutcomeBatch], Floats]
 
 BINS = 10
 
@@ -22,14 +22,14 @@ class LowLoss:
     def __init__(self, memory: Memory, task: Task, alphas: Sequence[float], loss: Loss) -> None:
         self._task = task
         self._loss = loss
-        self._temper = OutlierDamper(memory, task)
+        self._cap = ErrorCap(memory, task)
         self._smooth = Standings(memory, alphas)
 
-    def __call__(self, lesson: Lesson) -> Floats:
-        losses = self._temper(self._loss(lesson.answers, lesson.label[:, None]), lesson)
-        return self._smooth(self._reward(losses, lesson), lesson)
+    def __call__(self, batch: OutcomeBatch) -> Floats:
+        losses = self._cap(self._loss(batch.answers, batch.label[:, None]), batch)
+        return self._smooth(self._reward(losses, batch), batch)
 
-    def _reward(self, losses: Floats, lesson: Lesson) -> Floats:
+    def _reward(self, losses: Floats, batch: OutcomeBatch) -> Floats:
         return -losses
 
 
@@ -39,12 +39,12 @@ class Uniqueness(LowLoss):
     With classes, being right is naming the label's class. With numbers, it is having under half of any other's loss.
     """
 
-    def _reward(self, losses: Floats, lesson: Lesson) -> Floats:
+    def _reward(self, losses: Floats, batch: OutcomeBatch) -> Floats:
         second = np.sort(losses, axis=1)[:, [min(1, losses.shape[1] - 1)]]
         if self._task.kind == "regression":
             right = losses < second / 2
         else:
-            right = top_class(lesson.answers, lesson.label[:, None]) == 1
+            right = top_class(batch.answers, batch.label[:, None]) == 1
         alone = right & (right.sum(axis=1, keepdims=True) == 1)
         return np.where(alone, np.fmax(second - losses, 0.0), 0.0) - losses
 
@@ -54,17 +54,17 @@ class Sharpe:
 
     def __init__(self, memory: Memory, task: Task, alphas: Sequence[float], loss: Loss) -> None:
         self._loss = loss
-        self._temper = OutlierDamper(memory, task)
+        self._cap = ErrorCap(memory, task)
         self._mean = Smoother(memory.under("mean"), alphas)
         self._square = Smoother(memory.under("square"), alphas)
         self._mass = Smoother(memory.under("mass"), alphas)
 
-    def __call__(self, lesson: Lesson) -> Floats:
-        losses = self._temper(self._loss(lesson.answers, lesson.label[:, None]), lesson)
+    def __call__(self, batch: OutcomeBatch) -> Floats:
+        losses = self._cap(self._loss(batch.answers, batch.label[:, None]), batch)
         reward = mean_awake(losses) - losses
-        mass = self._mass(0 * reward + 1, lesson)
-        mean = _ratio(self._mean(reward, lesson), mass)
-        square = _ratio(self._square(reward * reward, lesson), mass)
+        mass = self._mass(0 * reward + 1, batch)
+        mean = _ratio(self._mean(reward, batch), mass)
+        square = _ratio(self._square(reward * reward, batch), mass)
         # A reward that never varies is very good or very bad, but not infinitely so.
         return _ratio(mean, np.sqrt(np.maximum(square - mean * mean, 1e-4 * mean * mean)))
 
@@ -77,15 +77,15 @@ class Calibration:
 
     def __init__(self, memory: Memory, task: Task, alphas: Sequence[float], loss: Loss | None = None) -> None:
         self._bins = 1 if task.kind == "regression" else BINS
-        self._temper = OutlierDamper(memory, task)
+        self._cap = ErrorCap(memory, task)
         self._gaps = Smoother(memory.under("gaps"), alphas, size=task.width * self._bins)
         self._mass = Smoother(memory.under("mass"), alphas)
 
-    def __call__(self, lesson: Lesson) -> Floats:
-        bins = np.clip(np.floor(lesson.answers * self._bins), 0, self._bins - 1)
-        binned = self._temper(lesson.errors, lesson)[..., None] * (bins[..., None] == np.arange(self._bins))
-        gaps = np.abs(self._gaps(binned, lesson)).reshape(*lesson.awake.shape, -1).sum(axis=-1)
-        return -_ratio(gaps, self._mass(np.where(lesson.awake, 1.0, np.nan), lesson))
+    def __call__(self, batch: OutcomeBatch) -> Floats:
+        bins = np.clip(np.floor(batch.answers * self._bins), 0, self._bins - 1)
+        binned = self._cap(batch.errors, batch)[..., None] * (bins[..., None] == np.arange(self._bins))
+        gaps = np.abs(self._gaps(binned, batch)).reshape(*batch.awake.shape, -1).sum(axis=-1)
+        return -_ratio(gaps, self._mass(np.where(batch.awake, 1.0, np.nan), batch))
 
 
 class Pareto:
@@ -97,12 +97,12 @@ class Pareto:
             Calibration(memory.under("calibration"), task, alphas),
         )
 
-    def __call__(self, lesson: Lesson) -> Floats:
-        first, second = (criterion(lesson) for criterion in self._criteria)
+    def __call__(self, batch: OutcomeBatch) -> Floats:
+        first, second = (criterion(batch) for criterion in self._criteria)
         count = np.full(first.shape, first.shape[1] - 1.0)
         for rival in range(first.shape[1]):
             lead = np.stack([first[:, [rival]] - first, second[:, [rival]] - second])
-            count -= lesson.awake[:, [rival]] & (lead >= 0).all(axis=0) & (lead > 0).any(axis=0)
+            count -= batch.awake[:, [rival]] & (lead >= 0).all(axis=0) & (lead > 0).any(axis=0)
         return count
 
 

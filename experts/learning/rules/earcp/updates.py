@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.rules.earcp.lesson import mean_awake
+from reweigh.experts.learning.rules.earcp.batch import mean_awake
 from reweigh.experts.learning.rules.earcp.memory import Memory, Window
 from reweigh.experts.learning.steps import Floats
 

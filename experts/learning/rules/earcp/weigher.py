@@ -1,42 +1,38 @@
-"""What earcp, whitepaper and hedge share: they learn from a whole block at once, then serve between its lessons."""
+"""What earcp, whitepaper and hedge share: they learn from a whole batch at once, then serve between its labels."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
 
-from reweigh.experts.learning.rules.earcp.lesson import Lesson
+from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch
 from reweigh.experts.learning.rules.earcp.memory import Memory, Window
 from reweigh.experts.learning.rules.earcp.updates import HISTORY
-from reweigh.experts.learning.rules.member import Ints, Member, Run, serve_between
+from reweigh.experts.learning.rules.member import Member, MemberOutput, serve_between
+from reweigh.experts.learning.rules.rule import ExpertScores, Run
 from reweigh.experts.learning.steps import Floats
-from reweigh.experts.learning.stored import State
+from reweigh.experts.learning.stored import ExpertMap, State
 
 
-class Remembering(Member):
+class MemoryMember(Member):
     """A member whose state is all in a `Memory`, which fits it to other experts by name."""
 
     memory: Memory
 
-    @property
-    def state(self) -> State:
+    def dump(self) -> State:
         return self.memory.save()
 
-    @state.setter
-    def state(self, state: State) -> None:
-        self.memory.restore(state)
-
-    def adopt(self, state: State, source: Ints) -> None:
+    def load(self, state: State, experts: ExpertMap) -> None:
         self.memory.restore(state)
 
 
-class Weigher(Remembering):
+class Weigher(MemoryMember):
     def __init__(self, experts: Sequence[str], delay_half_life: float | None = None) -> None:
         self.memory = Memory(tuple(experts))
         self._half_life = delay_half_life
 
     @abstractmethod
-    def learn(self, lesson: Lesson) -> Floats:
+    def learn(self, batch: OutcomeBatch) -> Floats:
         """Return the weights after each outcome."""
 
     @abstractmethod
@@ -44,12 +40,12 @@ class Weigher(Remembering):
         """Return a copy of the weights now."""
 
     def follow(self, run: Run) -> Floats:
-        """Learn from a run; return the weights before its first lesson, and after each."""
-        before, lesson = self.weights()[None], Lesson.within(run, self._half_life)
-        return np.concatenate([before, self.learn(lesson)]) if len(lesson) else before
+        """Learn from a run; return the weights before its first label, and after each."""
+        before, batch = self.weights()[None], OutcomeBatch.within(run, self._half_life)
+        return np.concatenate([before, self.learn(batch)]) if len(batch) else before
 
-    def run(self, run: Run, used: Floats, said: Floats) -> None:
-        serve_between(run, self.follow(run), used, said)
+    def run(self, run: Run, out: MemberOutput) -> None:
+        serve_between(run, self.follow(run), out)
 
     def publish(self) -> State:
         return {"weights": self.weights()}
@@ -60,11 +56,16 @@ class Scored(Weigher):
 
     def __init__(self, experts: Sequence[str], delay_half_life: float | None) -> None:
         super().__init__(experts, delay_half_life)
-        self._trails = [Window(self.memory.under(name), HISTORY) for name in ("last performance", "last coherence")]
+        self._last_performance = Window(self.memory.under("last performance"), HISTORY)
+        self._last_coherence = Window(self.memory.under("last coherence"), HISTORY)
 
-    def note(self, performance: Floats, coherence: Floats) -> None:
-        for trail, levels in zip(self._trails, (performance, coherence), strict=True):
-            trail(levels[-HISTORY:])
+    @abstractmethod
+    def levels(self) -> tuple[Floats, Floats]:
+        """Return copies of each expert's performance and coherence now."""
 
-    def trails(self) -> tuple[Floats, Floats]:
-        return self._trails[0].last.copy(), self._trails[1].last.copy()
+    def keep_history(self, performance: Floats, coherence: Floats) -> None:
+        self._last_performance(performance[-HISTORY:])
+        self._last_coherence(coherence[-HISTORY:])
+
+    def expert_scores(self) -> ExpertScores:
+        return ExpertScores(*self.levels(), self._last_performance.last.copy(), self._last_coherence.last.copy())

@@ -1,4 +1,9 @@
-"""EARCP exactly as Mike Amega published it in 2025, faults included, for reproducing the paper."""
+"""EARCP exactly as Mike Amega published it in 2025, faults included, for reproducing the paper.
+
+    P ← α_p P − (1 − α_p) loss,    C ← α_c C + (1 − α_c) agreement,    w ∝ max(softmax(η (β P̃ + (1 − β) C̃)), w_min)
+
+P̃ and C̃ are P and C moved to 0…1 across the experts.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,8 +13,8 @@ import numpy as np
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.rules.earcp.agreement import Distance, as_answered, top_class
+from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch
 from reweigh.experts.learning.rules.earcp.coherence import Coherence, all_peers
-from reweigh.experts.learning.rules.earcp.lesson import Lesson
 from reweigh.experts.learning.rules.earcp.losses import choose_loss
 from reweigh.experts.learning.rules.earcp.memory import Smoother
 from reweigh.experts.learning.rules.earcp.settings import WhitepaperSettings
@@ -35,13 +40,13 @@ class Whitepaper(Scored):
         self._coherence = Coherence(self.memory.under("coherence"), settings.alpha_c, as_answered, agree, all_peers)
         self._weights = self.memory.per_expert("weights", start=1 / len(experts))
 
-    def learn(self, lesson: Lesson) -> Floats:
+    def learn(self, batch: OutcomeBatch) -> Floats:
         settings = self._settings
-        losses = np.clip(self._loss(lesson.answers, lesson.label[:, None]), 0, 1) * lesson.discount[:, None]
-        lesson = replace(lesson, discount=np.ones(len(lesson)))
-        performance, coherence = self._performance(-losses, lesson), self._coherence(lesson)
-        self.note(performance, coherence)
-        p, c = (_normalise(np.where(lesson.awake, levels, np.nan)) for levels in (performance, coherence))
+        losses = np.clip(self._loss(batch.answers, batch.label[:, None]), 0, 1) * batch.discount[:, None]
+        batch = replace(batch, discount=np.ones(len(batch)))
+        performance, coherence = self._performance(-losses, batch), self._coherence(batch)
+        self.keep_history(performance, coherence)
+        p, c = (_normalise(np.where(batch.awake, levels, np.nan)) for levels in (performance, coherence))
         scores = np.clip(settings.beta * p + (1 - settings.beta) * c, -settings.s_max, settings.s_max)
         weights = np.exp(settings.eta * scores)
         weights = np.maximum(weights / np.nansum(weights, axis=1, keepdims=True), settings.w_min)
@@ -50,7 +55,7 @@ class Whitepaper(Scored):
     def weights(self) -> Floats:
         return self._weights.copy()
 
-    def vitals(self) -> tuple[Floats, Floats]:
+    def levels(self) -> tuple[Floats, Floats]:
         return self._performance.level(), self._coherence.level()
 
 

@@ -1,18 +1,18 @@
-"""What every part reads: a block of outcomes, in order."""
+"""What every part reads: a batch of outcomes, in order."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from reweigh.experts.learning.rules.member import Flags, Run
-from reweigh.experts.learning.steps import Floats
+from reweigh.experts.learning.rules.rule import Run
+from reweigh.experts.learning.steps import Flags, Floats
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """Each part treats a row alike wherever the block was cut, so the state is the same bit for bit."""
+class OutcomeBatch:
+    """Each part treats a row alike wherever the batch was cut, so the state is the same bit for bit."""
 
     answers: Floats
     """Shape (outcomes, experts, width); NaN where an expert sleeps."""
@@ -22,6 +22,8 @@ class Lesson:
     """The label's weight; negative to undo a label."""
     since: Floats
     """For an undo, how many labels have been learned since the one undone."""
+    label_id: Floats
+    """The same for a label and for its undoing."""
     discount: Floats
     """The delay discount, from 1 down to 0."""
 
@@ -29,15 +31,14 @@ class Lesson:
     def within(cls, run: Run, half_life: float | None) -> Self:
         rows = np.flatnonzero(run.teach)
         discount = np.exp2(-run.age[rows] / half_life) if half_life else np.ones(len(rows))
-        return cls(run.answers.take(rows, axis=0), run.label[rows], run.weight[rows], run.since[rows], discount)
+        answers = run.answers.take(rows, axis=0)
+        return cls(answers, run.label[rows], run.weight[rows], run.since[rows], run.label_id[rows], discount)
 
     def __len__(self) -> int:
         return len(self.weight)
 
     def __getitem__(self, rows: slice) -> Self:
-        return type(self)(
-            self.answers[rows], self.label[rows], self.weight[rows], self.since[rows], self.discount[rows]
-        )
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @cached_property
     def awake(self) -> Flags:

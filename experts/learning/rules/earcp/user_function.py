@@ -17,7 +17,7 @@ LARGEST = 1e100
 log = logging.getLogger(__name__)
 
 
-class Written:
+class UserFunction:
     """A user's function of two answers, or of an answer and a label: two floats, or two vectors if those are wider.
 
     It is tried at the start. Later, a call that fails costs only that one value: the learner must go on.

@@ -1,4 +1,4 @@
-"""Builds the three rules. `earcp` is one ensemble, or one in each group and one above; the topmost may be gated."""
+"""The three rules. `earcp` is one ensemble, or one in each group and one above; the topmost may be gated."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -13,89 +13,109 @@ from reweigh.experts.learning.rules.earcp.corrected import Earcp
 from reweigh.experts.learning.rules.earcp.hedge import Hedge
 from reweigh.experts.learning.rules.earcp.settings import EarcpSettings, GateSettings
 from reweigh.experts.learning.rules.earcp.updates import TINY
-from reweigh.experts.learning.rules.earcp.weigher import Remembering
+from reweigh.experts.learning.rules.earcp.weigher import MemoryMember
 from reweigh.experts.learning.rules.earcp.whitepaper import Whitepaper
-from reweigh.experts.learning.rules.member import Member, Run, serve_between
-from reweigh.experts.learning.rules.rule import TOP, Rule
-from reweigh.experts.learning.settings import LearnerSettings
-from reweigh.experts.learning.steps import Floats
-from reweigh.experts.learning.stored import State, places
+from reweigh.experts.learning.rules.member import Member, MemberOutput, serve_between
+from reweigh.experts.learning.rules.mixture import TOP, Mixture
+from reweigh.experts.learning.rules.rule import ExpertScores, RuleInput, Run
+from reweigh.experts.learning.steps import Floats, Ints
+from reweigh.experts.learning.stored import State, places, to_state
 from reweigh.experts.task import Task
 
 UNDO_FADE = 0.999
 """A gate takes a label back by a step the other way, smaller by this for each label learned since."""
 
 
-class Gated(Remembering):
+class WhitepaperRule(Mixture):
+    learns_on_arrival = True
+
+    def build_members(self) -> dict[str, Member]:
+        setup = self.setup
+        return {"whitepaper": Whitepaper(setup.task, setup.experts, setup.settings.of_rule, setup.folder)}
+
+
+class HedgeRule(Mixture):
+    def build_members(self) -> dict[str, Member]:
+        setup = self.setup
+        return {"hedge": Hedge(setup.task, setup.experts, setup.settings.of_rule, setup.folder)}
+
+
+class EarcpRule(Mixture):
+    def build_members(self) -> dict[str, Member]:
+        setup = self.setup
+        return _earcp(setup.task, setup.experts, setup.settings.of_rule, setup.folder)
+
+    @classmethod
+    def propose(cls, member: State, events: RuleInput) -> tuple[Floats, Ints]:
+        if gate.is_gated(member):
+            return gate.propose(member, events.context), np.arange(len(events.slot))
+        return super().propose(member, events)
+
+    @classmethod
+    def check_member(cls, member: State, experts: int, context_fields: int) -> None:
+        if gate.is_gated(member):
+            gate.check_gate(member, experts, context_fields)
+        else:
+            super().check_member(member, experts, context_fields)
+
+
+class Gated(MemoryMember):
     def __init__(self, inner: Earcp, settings: GateSettings, seed: int, half_life: float | None) -> None:
-        self.memory, self._inner = inner.memory, inner
-        self._rate, self._half_life = settings.rate, half_life or np.inf
+        self.memory, self._inner, self._half_life = inner.memory, inner, half_life or np.inf
         fields, units = len(settings.fields), settings.hidden
         memory = inner.memory.under(f"gate of {units} on {settings.fields}")
         start = np.random.default_rng(seed).normal(size=(units, fields + 1)) / np.sqrt(fields)
-        self._pace = memory.shared("pace", np.zeros(2))
+        self._optimiser = gate.Optimiser(
+            settings.rate, memory.shared("step_count", np.zeros(1)), memory.shared("step_square", np.zeros(1))
+        )
         self._network = gate.Network(
-            fields=memory.shared("fields", np.zeros((fields, 3))),
+            field_count=memory.shared("field_count", np.zeros(fields)),
+            field_mean=memory.shared("field_mean", np.zeros(fields)),
+            field_variance=memory.shared("field_variance", np.zeros(fields)),
             hidden=memory.shared("hidden", start),
             output=memory.per_expert("output", units + 1),
-            mix=np.array([settings.share, max(inner.floor, TINY)]),
+            share=np.array([settings.share]),
+            floor=np.array([max(inner.floor, TINY)]),
         )
 
     @property
     def kind(self) -> str:
         return self._inner.kind
 
-    def run(self, run: Run, used: Floats, said: Floats) -> None:
+    def run(self, run: Run, out: MemberOutput) -> None:
         discount = np.exp2(-run.age / self._half_life) * np.where(run.weight < 0, UNDO_FADE**run.since, 1.0)
-        gate.take_steps(self._network, self._pace, self._rate, run, discount, self._inner.follow(run), used, said)
+        discounted = run._replace(weight=run.weight * discount)
+        gate.take_steps(self._network, self._optimiser, discounted, self._inner.follow(run), out)
 
     def publish(self) -> State:
-        return self._inner.publish() | {f"gate {name}": array.copy() for name, array in self._network._asdict().items()}
+        network = gate.Network._make(array.copy() for array in self._network)
+        return to_state(gate.PublishedGate(self._inner.weights(), network))
 
-    def vitals(self) -> tuple[Floats, Floats]:
-        return self._inner.vitals()
-
-    def trails(self) -> tuple[Floats, Floats]:
-        return self._inner.trails()
+    def expert_scores(self) -> ExpertScores:
+        return self._inner.expert_scores()
 
 
-class Group(Remembering):
+class Group(MemoryMember):
     """An ensemble of some of the experts. The others get no weight from it, and it sleeps when all its own do."""
 
     def __init__(self, inner: Earcp, experts: tuple[str, ...]) -> None:
         self.memory, self._inner = inner.memory, inner
         self._columns, self._count = places(inner.memory.experts, experts), len(experts)
 
-    def run(self, run: Run, used: Floats, said: Floats) -> None:
+    def run(self, run: Run, out: MemberOutput) -> None:
         history = self._inner.follow(run._replace(answers=run.answers.take(self._columns, axis=1)))
-        serve_between(run, self._spread(history.T, 0.0).T, used, said)
+        serve_between(run, self._spread(history.T, 0.0).T, out)
 
     def publish(self) -> State:
         return {"weights": self._spread(self._inner.weights(), 0.0)}
 
-    def vitals(self) -> tuple[Floats, Floats]:
-        performance, coherence = self._inner.vitals()
-        return self._spread(performance, np.nan), self._spread(coherence, np.nan)
-
-    def trails(self) -> tuple[Floats, Floats]:
-        performance, coherence = self._inner.trails()
-        return self._spread(performance, np.nan), self._spread(coherence, np.nan)
+    def expert_scores(self) -> ExpertScores:
+        return ExpertScores._make(self._spread(values, np.nan) for values in self._inner.expert_scores())
 
     def _spread(self, own: Floats, elsewhere: float) -> Floats:
         everyone = np.full((self._count, *own.shape[1:]), elsewhere)
         everyone[self._columns] = own
         return everyone
-
-
-def published_rule(task: Task, experts: tuple[str, ...], settings: LearnerSettings, folder: Path) -> Rule:
-    try:
-        if settings.rule == "whitepaper":
-            return Rule({"whitepaper": Whitepaper(task, experts, settings.whitepaper, folder)}, on_arrival=True)
-        if settings.rule == "hedge":
-            return Rule({"hedge": Hedge(task, experts, settings.hedge, folder)})
-        return Rule(_earcp(task, experts, settings.earcp, folder))
-    except UsageError as error:
-        raise UsageError(f"learner.{settings.rule}: {error}") from error.__cause__
 
 
 def _earcp(task: Task, experts: tuple[str, ...], settings: EarcpSettings, folder: Path) -> dict[str, Member]:

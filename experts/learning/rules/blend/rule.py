@@ -1,0 +1,54 @@
+"""The `blend` rule: a few members that suit different kinds of stream, and a top that finds which kind this is."""
+
+import math
+
+import numpy as np
+
+from reweigh.experts.learning.rules.blend.best_blend import BestBlend, SegmentBlend
+from reweigh.experts.learning.rules.blend.by_segment import PublishedBySegment, segments_within_budget
+from reweigh.experts.learning.rules.blend.fractional import Fractional, SegmentFractional
+from reweigh.experts.learning.rules.mean import Mean
+from reweigh.experts.learning.rules.member import Member
+from reweigh.experts.learning.rules.mixture import TOP, Mixture
+from reweigh.experts.learning.rules.mlpol import MLpol
+from reweigh.experts.learning.rules.rule import RuleInput, RuleSetup
+from reweigh.experts.learning.steps import Floats, Ints
+from reweigh.experts.learning.stored import State, from_state, require
+
+
+class Blend(Mixture):
+    def __init__(self, setup: RuleSetup) -> None:
+        super().__init__(setup)
+        self.damped = setup.task.kind == "regression"
+        self.max_segments = segments_within_budget(len(setup.experts))
+
+    def build_members(self) -> dict[str, Member]:
+        experts = len(self.setup.experts)
+        members: dict[str, Member]
+        if self.setup.silence == "negative":  # Every member, and the top, counts silence as it ages.
+            whole = Fractional(experts)
+            members = {"fractional": whole, "segment fractional": SegmentFractional(experts, whole)}
+            return members | {TOP: Fractional(len(members))}
+        members = {
+            "mean": Mean(experts),
+            "mlpol": MLpol(experts),
+            "steady": BestBlend(experts, math.inf),
+            "recent": BestBlend(experts, 1, 4, 16),
+            "segment steady": SegmentBlend(experts, 256),
+            "segment recent": SegmentBlend(experts, 1, 4),
+        }
+        return members | {TOP: MLpol(len(members))}
+
+    @classmethod
+    def propose(cls, member: State, events: RuleInput) -> tuple[Floats, Ints]:
+        if "by_segment" not in member:
+            return super().propose(member, events)
+        table = member["by_segment"].take(events.slot, axis=0, mode="clip")
+        return table.astype(np.float64), np.arange(len(table))
+
+    @classmethod
+    def check_member(cls, member: State, experts: int, context_fields: int) -> None:
+        if "by_segment" in member:
+            require(len(from_state(PublishedBySegment, member, experts=experts).by_segment), "no row for segments")
+        else:
+            super().check_member(member, experts, context_fields)
