@@ -1,14 +1,11 @@
 """`reweigh run`"""
 
-import logging
-import os
-import sys
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
-from reweigh.experts.errors import StateError, UsageError
+from reweigh.experts.errors import UsageError
 
 
 def run(
@@ -24,11 +21,6 @@ def run(
     ] = None,
 ) -> None:
     """Run one worker. Start more to scale."""
-    import asyncio
-
-    import uvloop
-
-    from reweigh.streams import logs
     from reweigh.streams.config import load_config
 
     settings = load_config(config)
@@ -38,21 +30,7 @@ def run(
         raise UsageError(f"--start-from: cannot read {start_from}: {error.strerror}") from None
 
     from reweigh.streams.kafka.worker import Worker
+    from reweigh.streams.process import run_to_exit
 
-    async def work() -> NoReturn:
-        status = 0
-        try:
-            await Worker(settings, state_dir or Path(".reweigh", f"{settings.name}-{port}")).run(host, port, seed)
-        except (UsageError, StateError) as error:
-            logging.getLogger("reweigh").error("%s", error)
-            status = 2 if isinstance(error, UsageError) else 1
-        except Exception:
-            logging.getLogger("reweigh").exception("Stopping after an unexpected error. Nothing is lost; start again")
-            status = 1
-        # Faust's thread, a hung expert or a producer that is retrying could each keep the process alive for minutes.
-        sys.stdout.flush()
-        os._exit(status)
-
-    logs.configure(logs.JsonLines() if json_logs else logs.PLAIN)
-    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        runner.run(work())
+    folder = state_dir or Path(".reweigh", f"{settings.name}-{port}")
+    run_to_exit(lambda: Worker(settings, folder).run(host, port, seed), json_logs)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from reweigh.experts.learning.predictor import Predictor
 from reweigh.experts.learning.steps import Events, Floats, Receipts
+from reweigh.streams.config import Config
 from reweigh.streams.core.columnar import Columnar
 from reweigh.streams.core.rows import EventRows
 
@@ -28,6 +29,10 @@ class Predictions(Columnar):
     @property
     def receipts(self) -> Receipts:
         return Receipts(self.receipt_layout, self.receipt_rows)
+
+
+def load_predictor(config: Config, published: bytes) -> Predictor:
+    return Predictor.load(published, config.target, list(config.experts), config.shadows, config.learner.context_fields)
 
 
 def score(predictor: Predictor, events: EventRows) -> Predictions:

@@ -6,6 +6,7 @@ from aiokafka import TopicPartition
 
 from reweigh.experts.learning.predictor import Predictor
 from reweigh.streams.config import Config
+from reweigh.streams.core.scoring import load_predictor
 from reweigh.streams.core.topics.weights import Follower
 from reweigh.streams.kafka.client.connection import TROUBLE, client_options
 from reweigh.streams.kafka.client.reader import Reader
@@ -49,7 +50,5 @@ class WeightsFollower:
             return
         self._vitals.status = serving.status
         if serving.weights != self._in_use:
-            config = self._config
-            names = (list(config.experts), config.shadows, config.learner.context_fields)
-            self.weights, self._in_use = Predictor.load(serving.weights, config.target, *names), serving.weights
+            self.weights, self._in_use = load_predictor(self._config, serving.weights), serving.weights
             self.loaded.set()
