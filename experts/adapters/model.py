@@ -21,7 +21,7 @@ class Model(Protocol):
     """A model that is called without blocking, such as one on a server."""
 
     async def call(self, events: list[Event]) -> list[Any]:
-        """Return one value for each event, or raise `CallFailed`. A model that never raises may stop early."""
+        """Return a value for each event, or raise `CallFailed`. If it stops early, it is asked again for the rest."""
 
     async def close(self) -> None: ...
 
@@ -32,6 +32,10 @@ class CallFailed(Exception):
     def __init__(self, reason: Reason, detail: str, quote: str = "") -> None:
         super().__init__(detail)
         self.failure = Failure(reason, detail, quote)
+
+
+def short_digest(digest: "hashlib._Hash") -> str:
+    return f"{digest.name}:{digest.hexdigest()[:FINGERPRINT_DIGITS]}"
 
 
 @dataclass
@@ -50,7 +54,7 @@ class LoadContext:
             raise UsageError(f"there is no file {path}; paths are relative to the config")
         try:
             with path.open("rb") as file:
-                self.fingerprint = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:FINGERPRINT_DIGITS]}"
+                self.fingerprint = short_digest(hashlib.file_digest(file, "sha256"))
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from None
         return path

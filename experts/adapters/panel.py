@@ -38,6 +38,8 @@ class Panel:
 
     def __init__(self, task: Task, experts: Mapping[str, ExpertSettings], folder: Path) -> None:
         self._shape = (len(experts), task.width)
+        self.versions: dict[str, str] = {}
+        """For each expert that has either: its `version`, then the fingerprint of the model that was loaded."""
         self._trackers: dict[str, HealthTracker] = {}
         self._checkers: dict[str, Checker] = {}
         self._fields: list[_FieldExpert] = []
@@ -91,10 +93,13 @@ class Panel:
             name, isinstance(settings, ModelSettings) and settings.error_text
         )
         checker = self._checkers[name] = Checker(task, settings, tracker)
+        context = LoadContext(task, folder, tracker)
         if isinstance(settings, FieldSettings) or settings.field:
             self._fields.append(_FieldExpert(column, column_getter(settings.field), checker))
         elif isinstance(settings, ModelSettings):
-            model = settings.load(LoadContext(task, folder, tracker))
+            model = settings.load(context)
             if callable(model):
                 model = LocalModel(model, self._threads[settings.shared_object or name], tracker)
             self._models.append(_CalledExpert(column, Caller(model, settings, tracker), checker))
+        if version := " ".join(filter(None, (settings.version, context.fingerprint))):
+            self.versions[name] = version

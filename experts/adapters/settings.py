@@ -18,6 +18,8 @@ class ExpertSettings(Section):
 
     shadow: bool = False
     """Score and chart this expert, but give it no weight."""
+    version: Annotated[str, Field(min_length=1, max_length=100)] | None = None
+    """Your name for this release of the model. Each prediction records it, beside the fingerprint of a model's file."""
     range: tuple[float, float] | None = None
     """Binary tasks: the scores that mean 0 and 1, such as `[0, 100]`. Put the higher first if low scores mean 1."""
     quantile: Literal["high", "low"] | None = None
@@ -84,8 +86,19 @@ class ModelSettings(ExpertSettings):
         return None
 
 
-class ClassifierSettings(ModelSettings):
-    """A model that may name its classes."""
+class EstimatorSettings(ModelSettings):
+    """A fitted model that may know its own features and classes."""
 
     positive: str | None = None
     """For a classifier whose classes are not 0 and 1: the one that means 1."""
+    categorical: tuple[Name, ...] | None = None
+    """For LightGBM and XGBoost: the features that were pandas categories. Needed only if an error asks for it."""
+
+
+class PickleSettings(EstimatorSettings):
+    """A model that may be stored as Python objects, so that loading it could run code."""
+
+    trust_types: tuple[str, ...] = ()
+    """Types that skops may load beside those it trusts itself."""
+    trust_pickle: bool = False
+    """Allow a pickle or joblib file. Loading one runs whatever code it holds."""

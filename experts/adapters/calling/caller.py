@@ -136,7 +136,8 @@ class Caller:
             self._suspend(failure)
         elif len(events) > 1:
             half = len(events) // 2
-            return await self._isolate(events[:half]) + await self._isolate(events[half:])
+            values = await self._isolate(events[:half])
+            return values if len(values) < half else values + await self._isolate(events[half:])
         else:
             self._failed_events += 1
             if self._failed_events >= HOPELESS_EVENTS and self._wasted > self._timeout / 2:

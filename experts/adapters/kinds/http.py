@@ -15,11 +15,11 @@ class HttpSettings(ModelSettings):
     http: Name
     """Its address: `http://HOST:PORT/v2/models/NAME`."""
     output: Name | None = None
-    """The output that holds the answers. Required."""
-    input: Name = "input-0"
-    """The name of the input tensor."""
-    datatype: Literal["FP32", "FP64"] = "FP64"
-    """The type of the input tensor."""
+    """The output that holds the answers. Not needed if the model has only one, or only one with `prob` in its name."""
+    input: Name | None = None
+    """The name of the input tensor. By default as the model's metadata says, or else `input-0`."""
+    datatype: Literal["FP32", "FP64"] | None = None
+    """The type of the input tensor. By default as the model's metadata says, or else `FP64`."""
     token_env: Name | None = None
     """The environment variable that holds a bearer token."""
     headers_env: dict[PlainName, Name] = Field(default_factory=dict)
@@ -45,9 +45,7 @@ class HttpSettings(ModelSettings):
         return address
 
     @model_validator(mode="after")
-    def _require_features_and_output(self) -> Self:
+    def _require_features(self) -> Self:
         if not self.features:
             raise ValueError('features is missing; list the fields that the model takes, as in ["amount", "age"]')
-        if not self.output:
-            raise ValueError('output is missing; name the one that holds the answers, such as "predict_proba"')
         return self

@@ -1,10 +1,10 @@
 """`python = "models.py:score"`"""
 
 from reweigh.experts.adapters.model import LoadContext, Score
-from reweigh.experts.adapters.settings import ClassifierSettings, Name
+from reweigh.experts.adapters.settings import EstimatorSettings, Name
 
 
-class PythonSettings(ClassifierSettings):
+class PythonSettings(EstimatorSettings):
     """Your own Python code."""
 
     python: Name

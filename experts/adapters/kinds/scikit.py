@@ -1,20 +1,19 @@
 """`sklearn = "forest.skops"`"""
 
 from reweigh.experts.adapters.model import LoadContext, Score
-from reweigh.experts.adapters.settings import ClassifierSettings, Name
+from reweigh.experts.adapters.settings import Name, PickleSettings
+from reweigh.experts.usercode import make_importable
 
 
-class SklearnSettings(ClassifierSettings):
+class SklearnSettings(PickleSettings):
     """A fitted scikit-learn model."""
 
     sklearn: Name
     """The file that holds it, written by skops."""
-    trust_types: tuple[str, ...] = ()
-    """Types that skops may load beside those it trusts itself."""
-    trust_pickle: bool = False
-    """Allow a pickle or joblib file. Loading one runs whatever code it holds."""
 
     def load(self, context: LoadContext) -> Score:
-        from reweigh.experts.adapters.runtimes import scikit
+        from reweigh.experts.adapters.runtimes import fitted, scikit
 
-        return scikit.load(self, context)
+        path = context.model_file(self.sklearn)
+        make_importable(context.folder)  # a pipeline may hold the user's own classes
+        return fitted.scorer(scikit.read_file(path, self), self, context)

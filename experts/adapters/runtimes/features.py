@@ -22,27 +22,40 @@ class Features:
 
     def __init__(self, names: Sequence[str], tracker: HealthTracker) -> None:
         self.names = tuple(names)
-        self._getters = [column_getter(name) for name in names]
+        self._getters = {name: column_getter(name) for name in names}
         self._tracker = tracker
         self._never_seen = set(names)
         self._events = 0
 
     def columns(self, events: list[Event]) -> dict[str, list[Any]]:
-        columns = {name: get(events) for name, get in zip(self.names, self._getters, strict=True)}
+        if self._never_seen:
+            self._look_for_spaces(events)
+        columns = {name: get(events) for name, get in self._getters.items()}
         if self._never_seen:
             self._look_for_misspellings(columns, len(events))
         # A model that can do without any one feature would make up an answer from none at all.
-        bare: Sequence[int] = range(len(events))
+        featureless: Sequence[int] = range(len(events))
         for column in columns.values():
-            bare = [row for row in bare if column[row] is None]
-        if bare:
+            featureless = [row for row in featureless if column[row] is None]
+        if featureless:
             raise CallFailed("error", f"an event had none of its features, such as {self.names[0]!r}")
         return columns
 
-    def matrix(self, events: list[Event]) -> Floats:
-        """Shape (events, features), with NaN for what is missing."""
-        columns = self.columns(events)
-        return np.column_stack([numbers(name, columns[name]) for name in self.names])
+    def vector(self, event: Event) -> Floats:
+        """One event's features, with NaN for what is missing."""
+        columns = self.columns([event])
+        return np.concatenate([numbers(name, columns[name]) for name in self.names])
+
+    def mapping(self, event: Event) -> dict[str, Any]:
+        """One event's features by name, without those that are missing."""
+        return {name: value for name, (value,) in self.columns([event]).items() if value is not None}
+
+    def _look_for_spaces(self, events: list[Event]) -> None:
+        """LightGBM stores the name `card age` as `card_age`, so a field with spaces stands in for an absent one."""
+        fields = set().union(*events)
+        for field in fields:
+            if " " in str(field) and (name := field.replace(" ", "_")) in self._never_seen and name not in fields:
+                self._getters[name] = column_getter(field)
 
     def _look_for_misspellings(self, columns: dict[str, list[Any]], events: int) -> None:
         self._events += events

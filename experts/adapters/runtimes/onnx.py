@@ -1,6 +1,7 @@
 """ONNX models, run by onnxruntime."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,12 @@ from reweigh.experts.adapters.fields import Event
 from reweigh.experts.adapters.health import HealthTracker
 from reweigh.experts.adapters.kinds.onnx import OnnxSettings
 from reweigh.experts.adapters.model import CallFailed, LoadContext, Score
-from reweigh.experts.adapters.runtimes.extras import require
-from reweigh.experts.adapters.runtimes.features import Features, numbers
-from reweigh.experts.adapters.runtimes.tensors import answers_in, require_column_order
+from reweigh.experts.adapters.runtimes.classes import class_names, positive_column, text_of
+from reweigh.experts.adapters.runtimes.extras import loading, require
+from reweigh.experts.adapters.runtimes.features import Features
+from reweigh.experts.adapters.runtimes.tensors import TensorReader, input_column
 from reweigh.experts.errors import UsageError
 from reweigh.experts.task import Task
-from reweigh.experts.usercode import describe
 
 DTYPES = {
     "tensor(float)": "float32",
@@ -28,33 +29,29 @@ DTYPES = {
 
 
 def load(settings: OnnxSettings, context: LoadContext) -> Score:
-    task = context.task
     session = _open(context.model_file(settings.onnx))
     read = _reader(session.get_inputs(), settings, context.tracker)
     outputs = {output.name: output for output in session.get_outputs()}
     name = settings.output or list(outputs)[-1]
     if name not in outputs:
         raise UsageError(f"the model has no output {name!r}; it has {', '.join(outputs)}")
-    if not outputs[name].type.startswith("seq(map(string"):
-        require_column_order(task, settings)
-    labels_are_text = any(output.type == "tensor(string)" for output in outputs.values())
-    unclear = settings.positive or (task.kind == "binary" and labels_are_text and not settings.range)
-    if unclear and not outputs[name].type.startswith("seq(map("):
-        raise UsageError(
-            "the model's output does not name its classes, so `positive` cannot be used; "
-            "write range = [0, 1] if its second column means 1, or range = [1, 0] if its first does"
-        )
+    if outputs[name].type.startswith("seq(map("):
+        answers = _zipmap_reader(session, name, context.task, settings)
+    else:
+        labels_are_text = any(output.type == "tensor(string)" for output in outputs.values())
+        if settings.positive or (context.task.kind == "binary" and labels_are_text and not settings.range):
+            raise UsageError(
+                "the model's output does not name its classes, so `positive` cannot be used; "
+                "write range = [0, 1] if its second column means 1, or range = [1, 0] if its first does"
+            )
+        answers = TensorReader(context, settings, "name its output of probabilities as `output`").answers
     one_at_a_time = any(tensor.shape[:1] == [1] for tensor in session.get_inputs())
 
     def score(events: list[Event]) -> list[Any]:
         if one_at_a_time and len(events) > 1:
             return [value for event in events for value in score([event])]
         [output] = session.run([name], read(events))
-        if isinstance(output, list):  # of {class: probability}, as converters write classifiers by default
-            if not settings.classes or set(map(str, output[0])) == set(task.classes):
-                return _named_answers(output, task, settings)
-            output = [[row[key] for key in sorted(row)] for row in output]
-        return answers_in(output, len(events), task, settings)
+        return answers(output, len(events))
 
     return score
 
@@ -64,10 +61,8 @@ def _open(path: Path) -> Any:
     options = runtime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1  # its pools spin, and workers scale by process
     options.log_severity_level = 4  # its errors come as exceptions too
-    try:
+    with loading(path):
         return runtime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-    except Exception as error:
-        raise UsageError(f"cannot load {path}: {describe(error, text=True)}") from error
 
 
 def _reader(
@@ -94,30 +89,42 @@ def _reader(
         columns = features.columns(events)
         feed = {}
         for tensor, names in zip(inputs, fields, strict=True):
-            table = np.column_stack([_column(name, columns[name], DTYPES[tensor.type]) for name in names])
+            table = np.column_stack([input_column(name, columns[name], DTYPES[tensor.type]) for name in names])
             feed[tensor.name] = table[:, 0] if len(tensor.shape) == 1 else table
         return feed
 
     return read
 
 
-def _column(name: str, values: list[Any], dtype: str) -> Any:
-    if dtype == "object":
-        return np.array(["" if value is None else str(value) for value in values], object)
-    column = numbers(name, values)
-    with np.errstate(all="ignore"):
-        cast = column.astype(dtype)
-    if not dtype.startswith("float") and (cast != column).any():
-        raise CallFailed("error", f"the field {name!r} was missing or did not fit the model's {dtype}")
-    return cast
+def _zipmap_reader(session: Any, name: str, task: Task, settings: OnnxSettings) -> Callable[[Any, int], list[Any]]:
+    """Converters end a classifier in a ZipMap by default, which gives {class: probability} for each event."""
+    if task.kind == "regression":
+        raise UsageError("a regression task needs a regressor")
+
+    def answers(rows: list[dict[Any, float]], _events: int) -> list[Any]:
+        keys = sorted(rows[0])
+        own = list(map(text_of, keys))
+        if task.kind == "binary":
+            positive = keys[positive_column(own, settings.positive)]
+            return [row[positive] for row in rows]
+        classes = class_names(own, task, settings.classes)
+        return [{name: row[key] for name, key in zip(classes, keys, strict=True)} for row in rows]
+
+    # Only its output names the classes, so it is run once on blanks, for a mistake to show at the start.
+    blanks = {}
+    for tensor in session.get_inputs():
+        shape, dtype = [size if isinstance(size, int) else 1 for size in tensor.shape], DTYPES[tensor.type]
+        blanks[tensor.name] = np.full(shape, "" if dtype == "object" else 0, dtype)
+    try:
+        [rows] = session.run([name], blanks)
+    except Exception:  # some models refuse blanks, such as an unknown category
+        return partial(_checked_on_each_call, answers)
+    answers(rows, 1)
+    return answers
 
 
-def _named_answers(rows: list[dict[Any, float]], task: Task, settings: OnnxSettings) -> list[Any]:
-    names = [str(name) for name in rows[0]]
-    table = [list(row.values()) for row in rows]
-    if task.kind == "binary" and (positive := settings.positive or "1") in names:
-        return answers_in([row[names.index(positive)] for row in table], len(rows), task, settings)
-    if sorted(names) != sorted(task.classes):
-        fix = "say which means 1 as `positive`" if task.kind == "binary" else "name them, in order, in `classes`"
-        raise CallFailed("invalid", f"the model's classes are {names[:20]}; {fix}")
-    return [dict(zip(names, row, strict=True)) for row in answers_in(table, len(rows), task, settings)]
+def _checked_on_each_call(answers: Callable[[Any, int], list[Any]], rows: Any, events: int) -> list[Any]:
+    try:
+        return answers(rows, events)
+    except UsageError as error:
+        raise CallFailed("unavailable", str(error)) from None

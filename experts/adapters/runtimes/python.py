@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from reweigh.experts.adapters.fields import Event
 from reweigh.experts.adapters.health import Failure
 from reweigh.experts.adapters.kinds.python import PythonSettings
 from reweigh.experts.adapters.model import CallFailed, LoadContext, Score
-from reweigh.experts.adapters.runtimes import scikit
+from reweigh.experts.adapters.runtimes import fitted, river
 from reweigh.experts.adapters.runtimes.features import Features
 from reweigh.experts.errors import UsageError
 from reweigh.experts.usercode import load_reference
@@ -22,16 +22,21 @@ def load(settings: PythonSettings, context: LoadContext) -> Score:
     model = load_reference(settings.python, context.folder)
     if inspect.isclass(model):
         raise UsageError(f"{settings.python} is a class; name an instance of it")
-    if hasattr(model, "__sklearn_tags__") and hasattr(model, "fit"):
-        return scikit.adapt(model, context.task, settings, context.tracker)
+    if (source := settings.python.rpartition(":")[0]).endswith(".py"):
+        context.model_file(source)
+    if fitted.is_fitted_model(model):
+        return fitted.scorer(model, settings, context)
+    features = Features(settings.features, context.tracker) if settings.features else None
+    if river.is_river_model(model):
+        read = features.mapping if features else _copy
+        return partial(_score_each, river.predictor(model, context.task, settings), read, settings.timeout / 4)
     function = getattr(model, "predict", model)
     if not callable(function):
         raise UsageError(f"{settings.python} is neither a function nor an object with predict(x)")
     if inspect.iscoroutinefunction(function):
         raise UsageError(f"{settings.python} is async; write a plain function, as it gets a thread of its own")
     if function is not model:
-        features = Features(settings.features, context.tracker) if settings.features else None
-        return partial(_score_each, function, features, settings.timeout / 4)
+        return partial(_score_each, function, features.vector if features else _copy, settings.timeout / 4)
     if settings.features:
         raise UsageError("features is not for a function, which is handed whole events; remove it")
     return partial(_score_batch, function)
@@ -49,13 +54,13 @@ def _score_batch(function: Any, events: list[Event]) -> list[Any]:
     return values
 
 
-def _score_each(predict: Any, features: Features | None, seconds: float, events: list[Event]) -> list[Any]:
+def _score_each(predict: Any, read: Callable[[Event], Any], seconds: float, events: list[Event]) -> list[Any]:
     """Stop after so many seconds, so that the time limit is in effect one for each event."""
     values = []
     end = time.monotonic() + seconds
     for event in events:
         try:
-            values.append(_plain(predict(features.matrix([event])[0] if features else _copy(event))))
+            values.append(_plain(predict(read(event))))
         except CallFailed as error:
             values.append(error.failure)
         except BaseException as error:

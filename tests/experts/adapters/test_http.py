@@ -92,6 +92,14 @@ def test_an_event_that_mlserver_refuses_costs_only_its_own_answer(bench, mlserve
     assert shown == pytest.approx(MODELS["fraud"].predict_proba(X[:60])[:, 1])
 
 
+def test_hard_labels_from_mlserver_are_remarked_on_unless_they_are_meant(bench, mlserver):
+    keys = remote(mlserver, output=None, timeout="30s")
+    panel = bench.panel(hard=keys, meant=keys | {"range": (0, 1)})
+    assert bench.ask(panel, EVENTS[:5])["hard"] == MODELS["fraud"].predict(X[:5]).tolist()
+    assert "hard labels" in panel.health()["hard"].alert
+    assert panel.health()["meant"].alert is None
+
+
 def test_a_model_that_mlserver_lacks_raises_an_alert(bench, mlserver):
     panel = bench.panel(m=remote(mlserver, "frod", timeout="30s"))
     assert bench.ask(panel, EVENTS)["m"] == [None] * len(EVENTS)
@@ -104,6 +112,11 @@ class Endpoint:
     def __init__(self):
         self.requests = []
         self.fault = None
+        self.pages = {}
+
+    async def describe(self, request):
+        page = self.pages.get(request.path.removeprefix("/v2/models/fraud"))
+        return web.json_response(page, status=200 if page else 404)
 
     async def infer(self, request):
         self.requests.append(request)
@@ -118,6 +131,7 @@ def endpoint(bench):
     endpoint = Endpoint()
     app = web.Application()
     app.router.add_post("/{path:.*}", endpoint.infer)
+    app.router.add_get("/{path:.*}", endpoint.describe)
     runner = web.AppRunner(app, shutdown_timeout=0.1, access_log=None)
     bench.run(runner.setup())
     bench.run(web.TCPSite(runner, "127.0.0.1", 0).start())
@@ -187,9 +201,68 @@ def test_a_reply_of_the_wrong_shape_is_no_answer(bench, endpoint, body):
     assert panel.health()["m"].failures["invalid"] == 1
 
 
+def tensor(name, datatype, *shape):
+    return {"name": name, "datatype": datatype, "shape": list(shape)}
+
+
+def test_a_server_like_triton_gets_the_tensor_and_the_batches_that_it_declares(bench, endpoint):
+    async def infer(request):
+        body = await request.json()
+        [given] = body["inputs"]
+        rows = given["shape"][0]
+        if (given["name"], given["datatype"]) != ("x", "FP32") or rows > 8 or {None, 13} & set(given["data"]):
+            return web.Response(status=400)
+        answers = np.nan_to_num(given["data"][1::2], nan=0.75).tolist()
+        return web.json_response({"outputs": [tensor(body["outputs"][0]["name"], "FP32", rows) | {"data": answers}]})
+
+    outputs = [tensor("label", "INT64", -1), tensor("probabilities", "FP32", -1)]
+    endpoint.pages = {
+        "": {"inputs": [tensor("x", "FP32", -1, 2)], "outputs": outputs},
+        "/config": {"max_batch_size": 8},
+    }
+    endpoint.fault = infer
+    panel = bench.panel(m=remote(endpoint.address, output=None, timeout="30s"))
+    shown = bench.ask(panel, [*({"a": n, "b": n / 100} for n in range(100)), {"a": 1}])["m"]
+    assert shown == [*(None if n == 13 else n / 100 for n in range(100)), 0.75]
+    panel = bench.panel(m=remote(endpoint.address, features=["a"]))
+    assert bench.ask(panel, EVENTS[:1])["m"] == [None]
+    assert "features has 1 fields, but the model's input has the shape [-1, 2]" in panel.health()["m"].alert
+
+
+def test_a_model_with_an_input_for_each_field(bench, endpoint):
+    endpoint.pages = {"": {"inputs": [tensor("b", "BYTES", -1), tensor("a", "INT64", -1, 1)]}}
+    assert bench.ask(bench.panel(m=remote(endpoint.address)), [{"a": 3.0, "b": "FR"}])["m"] == [0.5]
+    sent = bench.run(endpoint.requests[0].json())["inputs"]
+    assert sent == [tensor("b", "BYTES", 1) | {"data": ["FR"]}, tensor("a", "INT64", 1, 1) | {"data": [3]}]
+
+
+@pytest.mark.parametrize(("scores", "remarked"), [([0.0, 1.0], True), ([0.0], False), ([0.0, 1.0, 0.5], False)])
+def test_floats_that_are_only_ever_0_and_1_are_hard_labels(bench, endpoint, scores, remarked):
+    async def echo(request):
+        data = (await request.json())["inputs"][0]["data"][::2]
+        return web.json_response({"outputs": [tensor("output-0", "FP64", len(data)) | {"data": data}]})
+
+    endpoint.fault = echo
+    panel = bench.panel(m=remote(endpoint.address, output=None, timeout="30s"))
+    bench.ask(panel, [{"a": score, "b": 0} for score in scores * 300])
+    assert ("PREDICT_PROBA=true" in (panel.health()["m"].alert or "")) == remarked
+
+
+@pytest.mark.parametrize("error_text", [False, True])
+def test_a_reply_that_quotes_the_event_is_shown_only_on_request(bench, endpoint, caplog, error_text):
+    async def quote(request):
+        return web.Response(status=400, text=f"cannot use {(await request.json())['inputs'][0]['data']}")
+
+    endpoint.fault = quote
+    panel = bench.panel(m=remote(endpoint.address, error_text=error_text, timeout="30s"))
+    bench.ask(panel, [{"a": 411111111111}] * 20)
+    for shown in (caplog.text, panel.health()["m"].alert):
+        assert ("status 400" in shown, "411111111111" in shown) == (True, error_text)
+
+
 def test_secrets_are_sent_and_never_shown(bench, endpoint, monkeypatch, caplog):
     caplog.set_level("DEBUG")
-    keys = remote(endpoint.address, token_env="MODEL_TOKEN", headers_env={"X-Api-Key": "MODEL_KEY"})
+    keys = remote(endpoint.address, token_env="MODEL_TOKEN", error_text=True, headers_env={"X-Api-Key": "MODEL_KEY"})
     monkeypatch.setenv("MODEL_KEY", "hunter2-key")
     with pytest.raises(UsageError, match="token_env"):
         bench.panel(m=keys)

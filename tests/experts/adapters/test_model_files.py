@@ -97,12 +97,25 @@ def test_the_positive_class_is_never_guessed(bench):
     model = LogisticRegression().fit(X, np.where(Y, "fraud", "legit"))
     with pytest.raises(UsageError, match="say which one means 1"):
         from_skops(bench, model)
-    assert set(from_onnx(bench, converted(model))) == {None}
+    with pytest.raises(UsageError, match="say which one means 1"):
+        from_onnx(bench, converted(model))
     assert from_skops(bench, model, positive="fraud") == near(model.predict_proba(X)[:, 0])
     assert from_onnx(bench, converted(model), positive="fraud") == near(model.predict_proba(X)[:, 0])
     with pytest.raises(UsageError, match="does not name its classes"):
         from_onnx(bench, converted(model, zipmap=False))
     assert from_onnx(bench, converted(model, zipmap=False), range=(1, 0)) == near(model.predict_proba(X)[:, 0])
+
+
+def test_classes_1_and_2_could_be_either_way_round_and_three_are_not_binary(bench):
+    model, three = LogisticRegression().fit(X, Y + 1), LogisticRegression().fit(X, Y + (X[:, 1] > 0))
+    for load, file in [(from_skops, model), (from_onnx, converted(model))]:
+        with pytest.raises(UsageError, match="say which one means 1"):
+            load(bench, file)
+        assert load(bench, file, positive="2") == near(model.predict_proba(X)[:, 1])
+    with pytest.raises(UsageError, match="3 classes, but the task is binary"):
+        from_onnx(bench, converted(three))
+    assert set(from_onnx(bench, converted(three, zipmap=False))) == {None}
+    assert from_skops(bench, LogisticRegression().fit(X, 2 * Y - 1)) == near(model.predict_proba(X)[:, 1])
 
 
 @pytest.mark.parametrize("target", [X[:, 0] * 3, X * 3], ids=["number", "vector"])
@@ -189,7 +202,10 @@ def test_a_damaged_onnx_file_is_refused(bench):
         bench.panel(m={"onnx": "m.onnx"})
 
 
-@pytest.mark.parametrize(("extra", "module"), [("onnx", "onnxruntime"), ("sklearn", "sklearn")])
+@pytest.mark.parametrize(
+    ("extra", "module"),
+    [("onnx", "onnxruntime"), *((name, name) for name in ("sklearn", "lightgbm", "xgboost", "mlflow"))],
+)
 def test_a_missing_extra_is_named_with_its_command(bench, monkeypatch, extra, module):
     monkeypatch.setitem(sys.modules, module, None)
     bench.write("", "model")

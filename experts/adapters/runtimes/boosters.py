@@ -1,0 +1,132 @@
+"""The `Booster` models of LightGBM and XGBoost. Each call uses one thread, as workers scale by process."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from reweigh.experts.adapters.runtimes.estimator import Categories, Estimator
+from reweigh.experts.adapters.runtimes.extras import loading, require
+from reweigh.experts.errors import UsageError
+
+_LIGHTGBM_PROBABILITIES = ("binary", "cross_entropy", "multiclass", "multiclassova")
+_LIGHTGBM_SCORES = ("custom", "lambdarank", "rank_xendcg")
+_XGBOOST_PROBABILITIES = ("binary:logistic", "multi:softprob", "multi:softmax")
+_XGBOOST_SCORES = ("binary:logitraw", "rank:")
+
+
+def read_lightgbm(path: Path) -> Any:
+    lightgbm = require("lightgbm", "lightgbm")
+    with loading(path):
+        text = path.read_text(encoding="utf-8")
+        if "\nend of parameters" not in text:  # LightGBM may end the whole process on a file that is cut short
+            raise UsageError(f"{path} is not a whole LightGBM model; write it with the booster's save_model")
+        return lightgbm.Booster(model_str=text)
+
+
+def read_xgboost(path: Path) -> Any:
+    xgboost = require("xgboost", "xgboost")
+    with loading(path):
+        data = bytearray(path.read_bytes())  # as bytes, so that the format does not depend on the file's name
+        if not data.startswith(b"{"):
+            raise UsageError(f"{path} is not an XGBoost model; write it with save_model, as .json or .ubj")
+        return xgboost.Booster({"nthread": 1}, model_file=data)
+
+
+def library_of(model: Any) -> str | None:
+    """`lightgbm` or `xgboost`, if this is a `Booster`."""
+    return type(model).__module__.partition(".")[0] if type(model).__name__ == "Booster" else None
+
+
+def describe_booster(booster: Any, categorical: Sequence[str] | None) -> Estimator:
+    return (_describe_lightgbm if library_of(booster) == "lightgbm" else _describe_xgboost)(booster, categorical)
+
+
+def _describe_lightgbm(booster: Any, categorical: Sequence[str] | None) -> Estimator:
+    stored = type(booster)(model_str=booster.model_to_string(num_iteration=1))  # only a loaded one has all its params
+    objective, names = stored.params.get("objective", "custom"), booster.feature_name()
+    classifies = objective in _LIGHTGBM_PROBABILITIES
+
+    # LightGBM stores the categories of each pandas category column, but not which columns those were.
+    lists = booster.pandas_categorical or []
+    columns = sorted(stored.params.get("categorical_feature") or []) if lists else []
+    if lists and categorical is not None:
+        wanted = {name.replace(" ", "_") for name in categorical}
+        columns = [column for column, name in enumerate(names) if name in wanted]
+    if len(columns) != len(lists):
+        raise UsageError(
+            f"the model was fitted on {len(lists)} pandas category columns, and does not say which; "
+            f"list them as `categorical`, from {names[:50]}"
+        )
+
+    def predict(table: Any) -> Any:
+        rows = booster.predict(table, num_threads=1)
+        return _both_classes(rows) if classifies else rows
+
+    return Estimator(
+        gives="probabilities" if classifies else "scores" if objective in _LIGHTGBM_SCORES else "values",
+        predict=predict,
+        classes=_numbered(booster.num_model_per_iteration()) if classifies else [],
+        names=[] if names[0] == "Column_0" else names,
+        feature_count=len(names),
+        categories=dict(zip(columns, lists, strict=True)),
+    )
+
+
+def _describe_xgboost(booster: Any, categorical: Sequence[str] | None) -> Estimator:
+    xgboost = require("xgboost", "xgboost")
+    learner = orjson.loads(booster.save_config())["learner"]
+    objective, names, types = learner["objective"]["name"], booster.feature_names, booster.feature_types
+    classifies = objective in _XGBOOST_PROBABILITIES
+    # After early stopping, XGBoost's scikit-learn models use the best trees, and its boosters use them all.
+    rounds = int(booster.attr("best_iteration") or -1) + 1 if booster.attr("scikit_learn") else 0
+    gives_class = objective == "multi:softmax"
+
+    def predict(table: Any) -> Any:
+        matrix = xgboost.DMatrix(table, feature_names=names, feature_types=types, nthread=1)
+        rows = booster.predict(matrix, iteration_range=(0, rounds), output_margin=gives_class)
+        if gives_class:
+            rows = np.exp(rows - rows.max(axis=1, keepdims=True))
+            rows /= rows.sum(axis=1, keepdims=True)
+        return _both_classes(rows) if classifies else rows
+
+    return Estimator(
+        gives="probabilities" if classifies else "scores" if objective.startswith(_XGBOOST_SCORES) else "values",
+        predict=predict,
+        classes=_numbered(int(learner["learner_model_param"]["num_class"])) if classifies else [],
+        names=names or [],
+        feature_count=booster.num_features(),
+        categories=_xgboost_categories(booster) if "c" in (types or ()) and categorical != () else {},
+    )
+
+
+def _xgboost_categories(booster: Any) -> Categories:
+    """Read from the model's JSON, as XGBoost's own way to them needs pyarrow."""
+    trees = orjson.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    stored = trees.get("gbtree", trees)["model"].get("cats", {}).get("enc")
+    if not stored:
+        raise UsageError(
+            "the model has categorical features but not their categories. Fit it on a data frame with XGBoost 3.1 or "
+            "later, or add categorical = [] if events hold the categories' codes"
+        )
+    categories = {}
+    for column, entry in enumerate(stored):
+        values = entry["values"]
+        if entry.get("offsets"):  # text: the bytes of all the names, and where each starts
+            if not all(0 <= byte < 128 for byte in values):
+                raise UsageError("XGBoost cuts short categories that are not ASCII; rename them and fit it again")
+            values = [bytes(values[start:end]).decode() for start, end in pairwise(entry["offsets"])]
+        if values:
+            categories[column] = values
+    return categories
+
+
+def _both_classes(rows: Any) -> Any:
+    return np.column_stack([1 - rows, rows]) if rows.ndim == 1 else rows
+
+
+def _numbered(count: int) -> list[str]:
+    return [str(number) for number in range(max(count, 2))]
