@@ -11,11 +11,13 @@ from reweigh.experts.usercode import describe, text_of_error
 
 log = logging.getLogger(__name__)
 
-Reason = Literal["error", "timeout", "unavailable", "invalid", "out_of_range"]
+Reason = Literal["error", "timeout", "unavailable", "invalid", "out_of_range", "missed"]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
 ALERT_AFTER_FAILURES = 20
 ALERT_AFTER_SILENCE = 1000
+STOPPED_AFTER_EVENTS = 200
+STOPPED_AFTER_GAPS = 50
 LOG_EVERY = 60.0
 
 
@@ -49,10 +51,39 @@ class Health:
     """What is wrong now. It may hold names from the config, but nothing of an event unless `error_text` is set."""
 
 
+class Attendance:
+    """Notices an expert that has stopped answering, even one that only ever answered a small share of events."""
+
+    def __init__(self) -> None:
+        self._asked = self._answered = self._unanswered = 0
+
+    def note(self, asked: int, answered: int) -> None:
+        if answered:
+            self._asked += self._unanswered + asked
+            self._answered += answered
+        self._unanswered = 0 if answered else self._unanswered + asked
+
+    @property
+    def alert(self) -> str | None:
+        if self._unanswered < STOPPED_AFTER_EVENTS:
+            return None
+        if not self._answered:
+            never = self._unanswered >= ALERT_AFTER_SILENCE
+            return "has never answered; check its name for the field or topic" if never else None
+        usual_gap = self._asked / self._answered
+        if self._unanswered < STOPPED_AFTER_GAPS * usual_gap:
+            return None
+        return "used to answer and no longer does; check what writes its field or topic, or the model"
+
+
 class HealthTracker:
     """The running record of one expert, from which its `Health` is read."""
 
-    def __init__(self, name: str, error_text: bool = False) -> None:
+    def __init__(self, name: str, error_text: bool = False, sees_events: bool = True) -> None:
+        """An expert on a topic does not see the events that it ignores, so `attended` must tell of them."""
+        self._sees_events = sees_events
+        self._attendance = Attendance()
+        self._silent_in_batch = 0
         self._error_text = error_text
         self._alerts: dict[str, str] = {}
         """What is wrong now, by the source of the alert."""
@@ -71,15 +102,23 @@ class HealthTracker:
         """End a batch, whose failures are already recorded."""
         self._answered += events
         self._failing = self._failed_in_batch + (-events if events else max(self._failing, 0))
-        self._failed_in_batch = 0
+        if self._sees_events:
+            self.attended(events + self._silent_in_batch + self._failed_in_batch, events)
+        self._failed_in_batch = self._silent_in_batch = 0
+
+    def attended(self, asked: int, answered: int) -> None:
+        self._attendance.note(asked, answered)
+        if not answered and self._failing < ALERT_AFTER_FAILURES and (alert := self._attendance.alert):
+            self._warn("attendance", alert)
 
     def silent(self, events: int) -> None:
         self._silent += events
+        self._silent_in_batch += events
 
     def failed(self, failure: Failure, events: int) -> None:
         if events:
             self._failures[failure.reason] += events
-            self._failed_in_batch += events
+            self._failed_in_batch += 0 if failure.reason == "missed" else events
             self._last_failure = self.explain(failure)
             self._warn(failure.reason, f"gave no answer to {events:,} of a batch's events: {self._last_failure}")
 
@@ -111,8 +150,7 @@ class HealthTracker:
         alert = next(iter(self._alerts.copy().values()), None)
         if not alert and self._failing >= ALERT_AFTER_FAILURES:
             alert = f"keeps failing: {self._last_failure}"
-        if not alert and not self._answered and self._silent >= ALERT_AFTER_SILENCE:
-            alert = "has never answered; check its name for the field or topic"
+        alert = alert or self._attendance.alert
         latency = tuple(self._latency_counts)
         return Health(self._answered, self._silent, dict(self._failures), latency, self._latency_seconds, alert)
 

@@ -28,15 +28,20 @@ TOO_LATE = Failure("timeout", "it had not answered by the request's deadline")
 
 
 @dataclass
-class _Question:
+class Question:
     """The events of one `ask`, and the values found for them so far."""
 
     events: list[Event]
     finished: asyncio.Future[None]
     values: list[Any] = field(default_factory=list)
+    asked_at: float = field(default_factory=time.monotonic)
 
     def unanswered(self, most: int) -> list[Event]:
         return self.events[len(self.values) : len(self.values) + most]
+
+    def filled(self, failure: Failure) -> list[Any]:
+        """A value for every event, with this failure for those not answered."""
+        return self.values + [failure] * (len(self.events) - len(self.values))
 
 
 class Pace:
@@ -68,7 +73,7 @@ class Caller:
         self._timeout = settings.timeout
         self._tracker = tracker
         self._pace = Pace(settings.timeout, settings.batch)
-        self._questions: list[_Question] = []
+        self._questions: list[Question] = []
         self._worker: asyncio.Task[None] | None = None
         self._outage: Failure | None = None
         self._rest = FIRST_REST
@@ -84,15 +89,12 @@ class Caller:
         """
         if not events:
             return []
-        question = _Question(events, asyncio.get_running_loop().create_future())
-        self._questions.append(question)
-        if not self._worker or self._worker.done():
-            self._worker = asyncio.create_task(self._answer_questions())
+        question = self._submit(events)
         try:
             await asyncio.wait([question.finished], timeout=deadline)
         finally:
             question.finished.cancel()
-        return question.values + [TOO_LATE] * (len(events) - len(question.values))
+        return question.filled(TOO_LATE)
 
     async def close(self) -> None:
         for task in (self._worker, self._trial):
@@ -103,10 +105,21 @@ class Caller:
             question.finished.cancel()
         await self._model.close()
 
+    def _submit(self, events: list[Event]) -> Question:
+        question = Question(events, asyncio.get_running_loop().create_future())
+        self._questions.append(question)
+        if not self._worker or self._worker.done():
+            self._worker = asyncio.create_task(self._answer_questions())
+        return question
+
+    async def _take_questions(self) -> list[Question]:
+        """Return those that the next call may serve."""
+        self._questions = [question for question in self._questions if not question.finished.done()]
+        return self._questions.copy()
+
     async def _answer_questions(self) -> None:
         """Fill each call with the events that have waited longest, whoever asked about them."""
-        while questions := [question for question in self._questions if not question.finished.done()]:
-            self._questions = questions.copy()
+        while questions := await self._take_questions():
             events: list[Event] = []
             for question in questions:
                 events += question.unanswered(self._pace.size - len(events))
@@ -117,10 +130,9 @@ class Caller:
                 question.values += values[used : used + missing]
                 used += missing
                 if self._outage:
-                    question.values += [self._outage] * (len(question.events) - len(question.values))
+                    question.values = question.filled(self._outage)
                 if len(question.values) == len(question.events) and not question.finished.done():
                     question.finished.set_result(None)
-        self._questions = []
 
     async def _isolate(self, events: list[Event]) -> list[Any]:
         """Call the model, and if that fails, call it on each half, so that only the events at fault lose answers."""

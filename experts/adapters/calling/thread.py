@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 import warnings
 from concurrent.futures import Future
 from contextvars import ContextVar
@@ -62,6 +63,7 @@ class LocalModel:
     """A scoring function and the thread that it runs on."""
 
     def __init__(self, score: Score, thread: ModelThread, tracker: HealthTracker) -> None:
+        self.cpu_seconds = 0.0
         self._score = score
         self._thread = thread
         self._tracker = tracker
@@ -76,7 +78,11 @@ class LocalModel:
 
     def _run(self, events: list[Event]) -> list[Any]:
         _running.set(self._tracker)
-        return self._score(events)
+        started = time.thread_time()
+        try:
+            return self._score(events)
+        finally:
+            self.cpu_seconds += time.thread_time() - started
 
 
 def _show_warning(show: Any, message: Any, category: type[Warning], filename: str, line: int, *rest: Any) -> None:

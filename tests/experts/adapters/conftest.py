@@ -27,8 +27,9 @@ class Bench:
     def peek(self, name):
         return load_reference(f"models.py:{name}", self.folder)
 
-    def panel(self, task=BINARY, **experts):
-        self.panels.append(Panel(task, {name: expert_settings(keys) for name, keys in experts.items()}, self.folder))
+    def panel(self, task=BINARY, shadow_wait=None, **experts):
+        settings = {name: expert_settings(keys) for name, keys in experts.items()}
+        self.panels.append(Panel(task, settings, self.folder, shadow_wait))
         return self.panels[-1]
 
     def ask(self, panel, events):

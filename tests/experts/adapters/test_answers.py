@@ -162,6 +162,24 @@ def test_a_misspelt_field_raises_an_alert(bench):
     assert "text that is not a number" in answers(bench, ["high"] * 20)[1].alert
 
 
+@pytest.mark.parametrize(("every", "quiet", "loud"), [(1, 150, 250), (100, 3000, 6000)])
+def test_an_expert_that_stops_answering_raises_an_alert_until_it_is_back(bench, caplog, every, quiet, loud):
+    usual = [0.5, *[None] * (every - 1)] * 30
+    assert answers(bench, usual + [None] * quiet, batch=10)[1].alert is None
+    assert not caplog.text
+    assert "no longer does" in answers(bench, usual + [None] * loud, batch=10)[1].alert
+    assert "no longer does" in caplog.text
+    assert answers(bench, usual + [None] * loud + usual, batch=10)[1].alert is None
+
+
+def test_a_topic_that_falls_silent_shows_in_the_predictions(bench):
+    panel = bench.panel(a={"field": "a"}, vendor={"topic": "scores"})
+    panel.observe(np.full((50, 2, 1), 0.5))
+    assert panel.health()["vendor"].alert is None
+    panel.observe(np.full((250, 2, 1), np.nan))
+    assert "no longer does" in panel.health()["vendor"].alert
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
