@@ -1,7 +1,6 @@
 """Setting up a config's decoder and encoder, which takes the I/O that the core does not do."""
 
 import asyncio
-from collections.abc import Mapping
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.usercode import load_reference
@@ -24,10 +23,10 @@ def load_decoder(config: Config, schemas: Schemas | None = None) -> Decoder:
     return Decoder(config, schemas, functions)
 
 
-async def load_encoder(config: Config, models: Mapping[str, str] | None = None) -> PredictionEncoder:
+async def load_encoder(config: Config) -> PredictionEncoder:
     """For Avro, register the predictions' schema, waiting for as long as the registry is down."""
     if config.predictions.format != "avro" or not config.registry:
-        return PredictionEncoder(config, models)
+        return PredictionEncoder(config)
     client, outage = RegistryClient(config.registry, config.folder), Outage()
     subject, schema = f"{config.topic('predictions')}-value", prediction_schema(config.target)
     while True:
@@ -39,7 +38,7 @@ async def load_encoder(config: Config, models: Mapping[str, str] | None = None) 
             await outage.wait(error)
         else:
             outage.end()
-            return PredictionEncoder(config, models, schema_id)
+            return PredictionEncoder(config, schema_id)
 
 
 def _function(config: Config, topic: str, reference: str) -> DecoderFunction:

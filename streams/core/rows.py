@@ -14,6 +14,8 @@ from reweigh.streams.core.columnar import Columnar
 MAX_KEPT_KEY_BYTES = 1024
 
 Headers = list[tuple[str, bytes | None]]
+Models = dict[str, str]
+"""The version and fingerprint of each expert that has either."""
 
 
 class Original(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -75,6 +77,8 @@ class EventRows(Rows, tag="events"):
     answers: Floats
     """Shape (events, experts, width); NaN where an expert sleeps."""
     context: Floats
+    models: list[Models | None] | None = None
+    """For each event, the models that were asked. In the routed topic, its batch says so once for all."""
 
     def aligned(self, written: EventColumns, wanted: EventColumns) -> "EventRows":
         """Return the rows under other names. An expert that they do not name sleeps."""

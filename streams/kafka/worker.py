@@ -39,6 +39,9 @@ FINISH_S, LEAVE_S = 5.0, 2.0
 UNREACHABLE_AFTER_S = 5.0
 STUCK_AFTER_S = 90
 
+SHADOW_WAIT_S = 0.01
+"""Time enough for a quick shadow's answers to be in the predictions, and a third of the pause between rounds."""
+
 
 class Worker:
     def __init__(self, config: Config, state_dir: Path) -> None:
@@ -53,8 +56,8 @@ class Worker:
         """Return on SIGTERM or SIGINT. Any unexpected error is raised: a restart is always safe."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._end)
-        panel = Panel(self._config.target, self._config.experts, self._config.folder)
-        vitals = Vitals(expert_health=panel.health)
+        panel = Panel(self._config.target, self._config.experts, self._config.folder, SHADOW_WAIT_S)
+        vitals = Vitals(expert_health=panel.health, observe_answers=panel.observe)
         server = await serve(vitals, self._config, host, port)
         with lock_folder(self._state_dir):
             self._spawn(_beat(vitals))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reweigh.experts.adapters.health import Health
+from reweigh.experts.learning.steps import Floats
 from reweigh.streams.core.learner.status import Status
 
 Stage = Literal["intake", "ledger", "learner"]
@@ -45,6 +46,8 @@ class Vitals:
     """Every figure is this worker's own, but for `status`, which is the whole ensemble's."""
 
     expert_health: Callable[[], Mapping[str, Health]] = dict
+    observe_answers: Callable[[Floats], None] = lambda answers: None
+    """Takes the answers of the events that were predicted, which the experts' health also depends on."""
     ready: bool = False
     """It has loaded the weights and joined the group, and is not stopping."""
     kafka_reachable: bool = False

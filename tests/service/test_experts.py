@@ -1,5 +1,6 @@
 """Experts that answer on a topic, that block, and that come and go."""
 
+import hashlib
 import time
 
 import pytest
@@ -13,6 +14,16 @@ def score(events):
     if any(event.get("block") for event in events):
         time.sleep(15)
         Path(__file__).with_name("returned").touch()
+    return [0.25] * len(events)
+"""
+HELD = """
+import time
+from pathlib import Path
+
+
+def score(events):
+    while not Path(__file__).with_name("go").exists():
+        time.sleep(0.01)
     return [0.25] * len(events)
 """
 
@@ -48,6 +59,34 @@ def test_a_topic_experts_answer_counts_if_it_was_sent_by_the_deadline(new_ensemb
     assert status["experts"]["vendor"]["scored"] == 2
     assert [reject["reason"] for reject in ensemble.rejects(1)] == ["no_prediction"]
     assert len(ensemble.predictions()) == 2002
+
+
+def test_shadows_hold_up_nothing_and_are_scored_when_they_answer(new_ensemble):
+    ensemble = new_ensemble()
+    shadow = {"shadow": True}
+    experts = {
+        "a": {"field": "a", "version": "v1"},
+        "held": {"python": "held.py:score", "timeout": "1h"} | shadow,
+        "vendor": {"topic": ensemble.topic("vendor"), "deadline": "1h"} | shadow,
+    }
+    ensemble.configure(experts=experts)
+    (ensemble.folder / "held.py").write_text(HELD)
+    worker = ensemble.start()
+    ensemble.send("events", [{"id": n, "a": 0.75} for n in range(500)])
+    models = {"a": "v1", "held": "sha256:" + hashlib.sha256(HELD.encode()).hexdigest()[:12]}
+    for shown in ensemble.predictions(500).values():
+        assert (shown["experts"], shown["models"]) == ({"a": 0.75, "held": None, "vendor": None}, models)
+
+    (ensemble.folder / "go").touch()
+    ensemble.until(lambda: worker.metric("reweigh_expert_answers_total", expert="held") == 500, "the shadow's answers")
+    ensemble.send("vendor", [{"id": n, "prediction": 0.5} for n in range(300)])
+    ensemble.until(lambda: ensemble.lag("vendor") == 0, "the answers to be routed")
+    ensemble.send("labels", [{"id": n, "label": 0} for n in range(500)])
+    figures = ensemble.status(learned=500)["experts"]
+    assert [(figures[name]["scored"], figures[name]["loss"]) for name in ("held", "vendor")] == [
+        (500, 0.0625),
+        (300, 0.25),
+    ]
 
 
 @pytest.mark.slow

@@ -50,6 +50,7 @@ class InMemoryService:
         self.config = config or make_config()
         self.topics = {}
         self.now = math.inf
+        self.models = {}
         self.routed, self.changelog, self.outcomes = [], [], []
         self.predictions, self.rejects = [], []
         self.fold = LearnerState(self.config)
@@ -83,10 +84,10 @@ class InMemoryService:
         router = Router(self.config, Decoder(self.config), 1, accept, slices, self.now)
         if router.events:
             asleep = np.full(width, np.nan)
-            fields = [expert.field for expert in self.config.experts.values()]
+            fields = [getattr(expert, "field", None) for expert in self.config.experts.values()]
             answers = [[np.ravel(event.get(field, asleep)) for field in fields] for event in router.events]
             router.answered(np.array(answers, float))
-        for batch in router.batches([] if read_to is None else [Watermark(topic, 0, 1, read_to)]).values():
+        for batch in router.batches([] if read_to is None else [Watermark(topic, 0, 1, read_to)], self.models).values():
             self.routed += pack(batch, RECORD_BYTES)
 
     def step(self, records=None):

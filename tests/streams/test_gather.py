@@ -1,6 +1,10 @@
+import numpy as np
 import pytest
 
-from tests.streams.in_memory import InMemoryService, make_config
+from reweigh.streams.core.intake.late_answers import LateAnswers
+from reweigh.streams.core.rows import EventColumns
+from reweigh.streams.core.topics.routed import pack
+from tests.streams.in_memory import RECORD_BYTES, InMemoryService, make_config
 
 
 @pytest.fixture
@@ -67,3 +71,63 @@ def test_retiring_the_experts_that_an_event_waits_for_lets_it_go(service):
     service.restart(make_config())
     service.settle()
     assert [prediction["experts"] for prediction in service.predictions] == [{"a": 0.5, "b": None}]
+
+
+def test_a_prediction_names_the_models_that_were_asked_though_they_changed_while_it_waited(service):
+    for number, models in enumerate([{"a": "v1 100%"}, {}, {"a": "v2"}]):
+        service.models = models
+        service.send("events", 100, {"id": number, "a": 0.5})
+    service.restart()
+    service.read_to(106)
+    assert {found["id"]: found.get("models") for found in service.predictions} == {
+        0: {"a": "v1 100%"},
+        1: None,
+        2: {"a": "v2"},
+    }
+
+
+@pytest.fixture
+def shadowed():
+    trial = {"topic": "t-trial", "deadline": "1s", "shadow": True}
+    return InMemoryService(make_config(experts={"a": {"field": "a"}, "trial": trial}))
+
+
+def scored(service):
+    figures = service.fold.learner.diagnostics().experts["trial"]
+    return figures.scored, figures.loss
+
+
+def test_a_topic_shadow_is_not_waited_for_and_is_scored_if_it_meets_its_deadline(shadowed):
+    shadowed.send("trial", 99, {"id": "early", "prediction": 0.5})
+    names = ["early", "timely", "late", "silent", "labelled"]
+    shadowed.send("events", 100, *({"id": name, "a": 0.25} for name in names))
+    assert answers(shadowed) == [[0.25, 0.5], *[[0.25, None]] * 4]
+    shadowed.send("labels", 100.1, {"id": "labelled", "label": 1})
+    shadowed.send("trial", 101, *({"id": name, "prediction": 0.5} for name in ("timely", "labelled")))
+    shadowed.send("trial", 101, {"id": "timely", "prediction": 0.0})
+    shadowed.send("trial", 101.1, {"id": "late", "prediction": 0.0})
+    shadowed.restart()
+    shadowed.send("labels", 102, *({"id": name, "label": 0} for name in names))
+    assert scored(shadowed) == (2, 0.25)
+    assert (len(shadowed.predictions), shadowed.fold.tally.late_answers) == (5, 2)
+    shadowed.read_to(200, "events", "labels")
+    assert shadowed.held == []
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_the_late_answers_of_a_shadow_that_is_called_are_scored(together):
+    service = InMemoryService(make_config(experts={"trial": {"python": "m:f", "shadow": True}, "a": {"field": "a"}}))
+    for number in range(2000):
+        service.produce("events", 100, {"id": number, "a": 0.25})
+    service.intake("events", 0)
+    if not together:
+        service.settle()
+    late, given = LateAnswers(EventColumns.of(service.config), 1), np.full((2000, 1), 0.5)
+    given[1500:] = np.nan
+    late.add([b"%d" % number for number in range(2000)], np.full(2000, 100.0), "trial", given)
+    for _, batch in late.take():
+        service.routed += pack(batch, RECORD_BYTES)
+    service.settle()
+    service.read_to(200)
+    assert scored(service) == (1500, 0.25)
+    assert answers(service) == [[None, 0.25]] * 2000

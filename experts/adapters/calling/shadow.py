@@ -43,6 +43,7 @@ class ShadowCaller(Caller):
         if sum(len(question.events) for question in self._questions) > MOST_WAITING_EVENTS:
             return [MISSED] * len(events)
         question, wait = self._submit(events), self._wait * (1 + WAIT_PER_EVENT * len(events))
+        started = self._clock()
         if self._is_quick and wait:
             await asyncio.wait([question.finished], timeout=wait)
         if question.finished.done():
@@ -50,11 +51,15 @@ class ShadowCaller(Caller):
         self._is_quick = False
 
         def hand_over(_: object) -> None:
-            self._is_quick = time.monotonic() - question.asked_at < wait
+            self._is_quick = self._clock() - started < wait and len(question.values) == len(events)
             late(question.filled(MISSED))
 
         question.finished.add_done_callback(hand_over)
         return None
+
+    def _clock(self) -> float:
+        """A local model is timed on its own thread, so that a busy event loop does not make it look slow."""
+        return self._model.seconds if isinstance(self._model, LocalModel) else time.monotonic()
 
     async def _take_questions(self) -> list[Question]:
         if isinstance(self._model, LocalModel):

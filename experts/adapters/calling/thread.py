@@ -63,7 +63,8 @@ class LocalModel:
     """A scoring function and the thread that it runs on."""
 
     def __init__(self, score: Score, thread: ModelThread, tracker: HealthTracker) -> None:
-        self.cpu_seconds = 0.0
+        self.seconds = self.cpu_seconds = 0.0
+        """Spent in the function so far."""
         self._score = score
         self._thread = thread
         self._tracker = tracker
@@ -78,11 +79,12 @@ class LocalModel:
 
     def _run(self, events: list[Event]) -> list[Any]:
         _running.set(self._tracker)
-        started = time.thread_time()
+        started, cpu_started = time.monotonic(), time.thread_time()
         try:
             return self._score(events)
         finally:
-            self.cpu_seconds += time.thread_time() - started
+            self.seconds += time.monotonic() - started
+            self.cpu_seconds += time.thread_time() - cpu_started
 
 
 def _show_warning(show: Any, message: Any, category: type[Warning], filename: str, line: int, *rest: Any) -> None:

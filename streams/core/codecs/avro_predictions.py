@@ -17,6 +17,7 @@ import numpy as np
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task
 from reweigh.streams.core.codecs.formats.framing import frame
+from reweigh.streams.core.codecs.models import models_column
 from reweigh.streams.core.scoring import Predictions
 
 SCALAR = ["null", "boolean", "long", "double", "string"]
@@ -48,11 +49,10 @@ def prediction_schema(task: Task) -> dict[str, Any]:
 
 
 class AvroWriter:
-    def __init__(self, task: Task, experts: Sequence[str], models: Mapping[str, str], schema_id: int) -> None:
+    def __init__(self, task: Task, experts: Sequence[str], schema_id: int) -> None:
         self._task = task
         self._frame, self._schema = frame(schema_id), fastavro.parse_schema(prediction_schema(task))
         self._by_expert = _map_template(experts)
-        self._models = _literal(SECOND + _map({name: _string(models[name]) for name in models}) if models else NULL)
 
     def values(
         self, predictions: Predictions, decisions: Sequence[str | None] | None, carried: Sequence[bytes | None] | None
@@ -66,14 +66,15 @@ class AvroWriter:
             shown_weights = _fill(self._by_expert, *map(_doubles, weights.T))
         vectors = (predictions.prediction, predictions.lower, predictions.upper)
         return _fill(
-            b"%b%%b%%b%%b%%b%%b%%b%b%%b%b%b%%b"
-            % (_literal(self._frame), self._by_expert, _literal(_long(predictions.version)), self._models),
+            b"%b%%b%%b%%b%%b%%b%%b%b%%b%b%%b%%b"
+            % (_literal(self._frame), self._by_expert, _literal(_long(predictions.version))),
             list(map(_id, events.key, events.id_is_number.tolist())),
             list(map(_scalar, events.time)),
             *(nulls if vector is None else self._vectors(vector) for vector in vectors),
             [NULL if name is None else SECOND + _string(name) for name in decisions] if decisions else nulls,
             *map(self._vectors, events.answers.swapaxes(0, 1)),
             shown_weights,
+            models_column(events, _models, NULL),
             list(map(_event, carried)) if carried else nulls,
         )
 
@@ -103,6 +104,10 @@ class AvroWriter:
 
 def _id(key: bytes, is_number: bool) -> bytes:
     return SECOND + _long(int(key)) if is_number and int(key) < 2**63 else NULL + _long(len(key)) + key
+
+
+def _models(models: Mapping[str, str]) -> bytes:
+    return SECOND + _map({name: _string(version) for name, version in models.items()})
 
 
 def _event(carried: bytes | None) -> bytes:

@@ -5,7 +5,7 @@ building and encoding a dictionary for each event.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
 
@@ -18,6 +18,7 @@ from reweigh.experts.task import Task
 from reweigh.streams.config import Config
 from reweigh.streams.core.codecs.avro_predictions import AvroWriter
 from reweigh.streams.core.codecs.echo import read_echoes
+from reweigh.streams.core.codecs.models import models_column
 from reweigh.streams.core.rows import EventRows, Headers
 from reweigh.streams.core.scoring import Predictions
 
@@ -29,14 +30,13 @@ _NEEDS_ESCAPING = re.compile(rb'["\\\x00-\x1f]')
 
 
 class PredictionEncoder:
-    """`models` has the version of each expert that has one. With a `schema_id`, records are in Avro."""
+    """With a `schema_id`, records are in Avro."""
 
-    def __init__(self, config: Config, models: Mapping[str, str] | None = None, schema_id: int | None = None) -> None:
+    def __init__(self, config: Config, schema_id: int | None = None) -> None:
         self._task, experts = config.target, list(config.experts)
         self._by_expert = _object(experts)
-        self._models = b',"models":' + orjson.dumps(dict(models)).replace(b"%", b"%%") if models else b""
         self._carries, self._keeps_key = bool(config.events.carry), config.predictions.key == "event"
-        self._avro = None if schema_id is None else AvroWriter(self._task, experts, models or {}, schema_id)
+        self._avro = None if schema_id is None else AvroWriter(self._task, experts, schema_id)
 
     def records(self, predictions: Predictions) -> list[OutputRecord]:
         events = predictions.events
@@ -80,9 +80,11 @@ class PredictionEncoder:
             b',"experts":',
             self._by_expert,
             b',"weights":%%b,"version":%d' % predictions.version,
-            self._models,
         ]
         columns += [*(_vectors(task, answers) for answers in events.answers.swapaxes(0, 1)), shown_weights]
+        if events.models:
+            template.append(b"%b")
+            columns.append(models_column(events, lambda models: b',"models":' + orjson.dumps(models), b""))
         if carried is not None:
             template.append(b',"event":%b')
             columns.append([event or b"null" for event in carried])

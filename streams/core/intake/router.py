@@ -22,6 +22,7 @@ from reweigh.streams.core.rows import (
     EventColumns,
     EventRows,
     LabelRows,
+    Models,
     RejectedLabelRows,
     RejectRows,
     Rows,
@@ -80,7 +81,7 @@ def partitions_of(keys: Sequence[bytes], partitions: int) -> NDArray[np.intp]:
     return np.fromiter(map(crc32, keys), np.intp, len(keys)) % partitions
 
 
-def event_rows(places: Rows, events: DecodedEvents, answers: Floats) -> EventRows:
+def event_rows(places: Rows, events: DecodedEvents, answers: Floats, models: Models | None = None) -> EventRows:
     """Join events to the experts' answers. Their other fields go no further."""
     return EventRows(
         source=places.source,
@@ -93,6 +94,7 @@ def event_rows(places: Rows, events: DecodedEvents, answers: Floats) -> EventRow
         segment=events.segment,
         answers=answers,
         context=events.context,
+        models=[models] * len(events.key) if models else None,
     )
 
 
@@ -122,15 +124,21 @@ class Router:
             else:
                 self._take_answers(input_, accept)
 
+    @property
+    def keys_and_stamps(self) -> tuple[list[bytes], Floats]:
+        """Those of `events`."""
+        input_, events = self._unanswered
+        return events.key, input_.places.stamp
+
     def answered(self, answers: Floats) -> None:
         input_, events = self._unanswered
         self._route(input_, event_rows(input_.places, events, answers), events.key)
 
-    def batches(self, watermarks: list[Watermark]) -> dict[int, RoutedBatch]:
+    def batches(self, watermarks: list[Watermark], models: Models | None = None) -> dict[int, RoutedBatch]:
         """Return the batch for each ledger partition. Watermarks go to all of them."""
         columns = EventColumns.of(self._config)
         partitions = range(self._partitions) if watermarks else list(self._sections)
-        return {partition: RoutedBatch(columns, self._sections[partition], watermarks) for partition in partitions}
+        return {number: RoutedBatch(columns, self._sections[number], watermarks, models) for number in partitions}
 
     def _take_events(self, input_: _Input) -> None:
         sifted = self._decoder.events(input_.records)

@@ -14,8 +14,11 @@ from reweigh.streams.config import Config
 from reweigh.streams.core.ledger.clock import Clock
 from reweigh.streams.core.ledger.keyed_state import Changes, KeyedState, Store
 from reweigh.streams.core.ledger.timers import DUE_PER_BATCH, TimerIndex
-from reweigh.streams.core.rows import AnswerRows, EventColumns, EventRows
+from reweigh.streams.core.rows import AnswerRows, EventColumns, EventRows, Models
 from reweigh.streams.core.topics.upgrades import name_held_fields
+
+STAMP_TOLERANCE_S = 1e-4
+"""Stamps are whole milliseconds, which floats hold inexactly."""
 
 
 class HeldEvent(Struct, array_like=True):
@@ -29,6 +32,7 @@ class HeldEvent(Struct, array_like=True):
     answers: list[list[float]]
     context: list[float]
     columns: EventColumns
+    models: Models | None = None
 
 
 class HeldAnswer(Struct, array_like=True):
@@ -46,11 +50,17 @@ _GATHERING = RowFormat[Gathering]("an event that waits for answers", Gathering, 
 
 
 class Gatherer:
-    """An answer counts if it is stamped by its event's deadline, whenever either was read."""
+    """An answer counts if it is stamped by its event's deadline, whenever either was read.
+
+    A shadow is not waited for. Its answer is taken if it is here in time, and is otherwise left to `ShadowAnswers`.
+    """
 
     def __init__(self, config: Config, store: Store, clock: Clock, tally: Tally) -> None:
-        self.deadlines = {name: config.experts[name].deadline or 0.0 for name in config.answer_topics}
-        self._topics = list(config.answer_topics.values())
+        awaited = {name: expert for name, expert in config.topic_experts.items() if not expert.shadow}
+        self.deadlines = {name: expert.deadline for name, expert in awaited.items()}
+        self._topics = [expert.topic for expert in awaited.values()]
+        self._limits = {name: expert.deadline for name, expert in config.topic_experts.items()}
+        self._shadows = config.shadows
         self._ttl = config.labels.ttl
         self._columns, self._clock, self._tally = EventColumns.of(config), clock, tally
         self._gatherings = KeyedState(store, b"g", Gathering, _GATHERING)
@@ -78,7 +88,7 @@ class Gatherer:
         """Take a batch, and return the events that are now ready, with their answers filled in."""
         now = self._clock.read_to(self._topics)
         due = self._waits.due(now, DUE_PER_BATCH, changes)
-        if not (self.deadlines or due):
+        if not (self._limits or due):
             return events
         keys = [*due, *(events.key if events else ()), *(answers.key if answers else ())]
         with self._gatherings.edit(keys) as gatherings:
@@ -109,7 +119,7 @@ class Gatherer:
 
     def _hear(self, key: bytes, gathering: Gathering, answer: HeldAnswer, late: bool) -> None:
         if late:
-            self._tally.late_answers += 1
+            self._tally.late_answers += answer.expert not in self._shadows
         elif not any(
             other.expert == answer.expert and abs(other.stamp - answer.stamp) <= self._ttl
             for other in gathering.answers
@@ -139,8 +149,8 @@ class Gatherer:
     def _fill(self, held: HeldEvent, answer: HeldAnswer) -> None:
         if answer.expert not in self._columns.experts:
             return
-        if answer.stamp > held.stamp + self.deadlines.get(answer.expert, 0.0) + 1e-4:  # stamps are whole milliseconds
-            self._tally.late_answers += 1
+        if answer.stamp > held.stamp + self._limits.get(answer.expert, 0.0) + STAMP_TOLERANCE_S:
+            self._tally.late_answers += answer.expert not in self._shadows
         else:
             held.answers[self._columns.experts.index(answer.expert)] = answer.numbers
 
@@ -148,7 +158,7 @@ class Gatherer:
 def _held(events: EventRows, columns: EventColumns) -> Iterator[HeldEvent]:
     stamps, numbers, echoes = events.stamp.tolist(), events.id_is_number.tolist(), events.echo or [None] * len(events)
     arrays = (events.segment.tolist(), events.answers.tolist(), events.context.tolist())
-    return map(HeldEvent, stamps, numbers, events.time, echoes, *arrays, repeat(columns))
+    return map(HeldEvent, stamps, numbers, events.time, echoes, *arrays, repeat(columns), events.models or repeat(None))
 
 
 def _rows(ready: list[tuple[bytes, HeldEvent]]) -> EventRows:
@@ -165,4 +175,5 @@ def _rows(ready: list[tuple[bytes, HeldEvent]]) -> EventRows:
         segment=np.array([event.segment for event in events], np.uint64),
         answers=np.array([event.answers for event in events]),
         context=np.array([event.context for event in events]),
+        models=[event.models for event in events],
     )

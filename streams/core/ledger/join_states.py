@@ -13,7 +13,10 @@ after which its state is stored as MessagePack. The first byte names the layout,
 
 import math
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +33,11 @@ PREFIX = b"c"
 OPEN, LABELLED = b"ol"
 
 _HEAD = struct.Struct("<Bd")
+
+
+class OpenEvent(NamedTuple):
+    stamp: float
+    receipt: memoryview
 
 
 class JoinStateFormat(RowFormat[JoinState]):
@@ -98,6 +106,21 @@ class JoinStates(KeyedState[JoinState]):
         columns = (labels.stamp, served_at, as_vectors(labels.value, self._task), labels.weight)
         steps = TRANSITIONS["open", "label"]
         return plain, [OutcomeBatch(Steps(np.full(count, step, np.uint8), *columns), receipts) for step in steps]
+
+    @contextmanager
+    def edit_open_events(self, ids: list[bytes]) -> Iterator[dict[bytes, OpenEvent | None]]:
+        """Yield each stored id's event, whose receipt may be changed in place; None unless it is a lone open one."""
+        keys, stored = self._look_up(ids)
+        events: dict[bytes, OpenEvent | None] = {}
+        for id_, data in zip(ids, stored, strict=True):
+            if data and data[0] == OPEN:
+                events[id_] = OpenEvent(_HEAD.unpack_from(data)[1], memoryview(bytearray(data[_HEAD.size :])))
+            elif data:
+                events[id_] = None
+        yield events
+        for id_, key, data in zip(ids, keys, stored, strict=True):
+            if data and (event := events[id_]) and (edited := data[: _HEAD.size] + event.receipt) != data:
+                self._changed[key] = edited
 
     def _write(
         self, keys: list[bytes], chosen: NDArray[np.bool_], state: int, numbers: Floats, receipts: StoredReceipts

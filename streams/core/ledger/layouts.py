@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reweigh.experts.formats import RowFormat
-from reweigh.experts.learning.steps import Receipts, Steps
+from reweigh.experts.learning.receipts import LAYOUT, record_type
+from reweigh.experts.learning.steps import Floats, Receipts, Steps
 from reweigh.experts.lifecycle import Entry, to_steps
 from reweigh.experts.task import Task
 from reweigh.streams.core.ledger.keyed_state import Metadata
@@ -32,6 +33,7 @@ class Layouts:
     def __init__(self, metadata: Metadata) -> None:
         self._metadata = metadata
         self._known = metadata.get(NAME, LAYOUTS, [])
+        self._answer_offsets: dict[int, tuple[dict[str, int], int]] = {}
 
     def to_stored(self, receipts: Receipts) -> StoredReceipts:
         if receipts.layout not in self._known:
@@ -44,6 +46,17 @@ class Layouts:
 
     def to_receipts(self, stored: StoredReceipts) -> Receipts:
         return Receipts(self._known[int.from_bytes(stored[0, :LAYOUT_BYTES].tobytes())], stored[:, LAYOUT_BYTES:])
+
+    def answer_in(self, receipt: memoryview, expert: str) -> Floats | None:
+        """Return a view of an expert's answer in a stored receipt, or None if it was served without that expert."""
+        number = int.from_bytes(receipt[:LAYOUT_BYTES])
+        if number not in self._answer_offsets:
+            layout = LAYOUT.decode(self._known[number])
+            start = LAYOUT_BYTES + cast(Any, record_type(layout).fields)["answers"][1]
+            offsets = {name: start + 8 * layout.width * column for column, name in enumerate(layout.experts)}
+            self._answer_offsets[number] = offsets, layout.width
+        offsets, width = self._answer_offsets[number]
+        return np.frombuffer(receipt, "<f8", width, offsets[expert]) if expert in offsets else None
 
 
 def to_outcome_batches(journal: Sequence[Entry], task: Task) -> Iterator[OutcomeBatch]:

@@ -26,6 +26,7 @@ from reweigh.streams.core.ledger.position import Checkpoints, LedgerPosition
 from reweigh.streams.core.ledger.rejects import Reject, bad_records, origin_of
 from reweigh.streams.core.ledger.seen import Seen, SomeRows
 from reweigh.streams.core.ledger.servers import Servers
+from reweigh.streams.core.ledger.shadows import ShadowAnswers
 from reweigh.streams.core.ledger.timers import DUE_PER_BATCH, TimerIndex
 from reweigh.streams.core.ledger.waiting import MAX_WAITING_LABELS, WaitingRecords
 from reweigh.streams.core.rows import (
@@ -40,7 +41,7 @@ from reweigh.streams.core.rows import (
 )
 from reweigh.streams.core.scoring import Predictions
 from reweigh.streams.core.topics.outcomes import OUTCOME, Outcomes, to_records
-from reweigh.streams.core.topics.routed import SERVERS, RoutedBatch, Section
+from reweigh.streams.core.topics.routed import SERVERS, SHADOWS, RoutedBatch, Section
 
 Scorer = Callable[[EventRows], Predictions]
 
@@ -79,6 +80,7 @@ class Ledger:
         self._expiries = TimerIndex(store, b"C", width=1.0)
         self._lifecycle = Lifecycle(config.labels.ttl, config.silence, self._tally)
         self._gatherer = Gatherer(config, store, self._clock, self._tally)
+        self._shadows = ShadowAnswers(config, self._states, self._layouts, self._tally)
         self._servers = Servers(self._metadata, config.labels.ttl, config.serve.max_absence)
         self._overdue = Overdue(store, config.labels.ttl)
         self._outcomes: list[OutcomeBatch] = []
@@ -114,6 +116,8 @@ class Ledger:
         events, answers = _originals_first(_joined(new[EventRows])), _joined(new[AnswerRows])
         if ready := self._gatherer.gather(events, answers, self._predicted, out.changes):
             self._record(score(ready), out)
+        if answers:
+            self._shadows.add(answers)
         if new[LabelRows]:
             self._join(new[LabelRows], out)
         if rejected := _joined(new[RejectedLabelRows]):
@@ -149,11 +153,15 @@ class Ledger:
             for section in batch.sections:
                 self._check_task(batch.columns)
                 if rows := self._new_in(section):
-                    rows = rows.aligned(batch.columns, self._columns) if isinstance(rows, EventRows) else rows
+                    if isinstance(rows, EventRows):
+                        rows = rows.aligned(batch.columns, self._columns)
+                        rows.models = [batch.models] * len(rows) if batch.models else None
                     new[type(rows)].append((section, rows))
         return new
 
     def _new_in(self, section: Section) -> AnyRows:
+        if section.topic == SHADOWS:
+            return section.rows
         if isinstance(section.rows, ReplyRows):
             return self._servers.new_in(section.sources[0], section.rows)
         return self._seen.new_in(section.topic, section.sources, section.rows)

@@ -8,11 +8,13 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from reweigh.experts.formats import Format
-from reweigh.streams.core.rows import AnyRows, EventColumns, LabelRows, Original, RejectRows
+from reweigh.streams.core.rows import AnyRows, EventColumns, LabelRows, Models, Original, RejectRows
 from reweigh.streams.core.topics.upgrades import name_routed_columns
 
 SERVERS = "@servers"
 """Stands for the topic in what a server sends. Its identity stands for the partition."""
+SHADOWS = "@shadows"
+"""Stands for the topic of answers that shadows gave late. They have no sources, as a repeat changes nothing."""
 
 
 class InputPosition(Struct, array_like=True, gc=False):
@@ -61,6 +63,7 @@ class RoutedBatch(Struct, array_like=True):
     columns: EventColumns
     sections: list[Section]
     watermarks: list[Watermark]
+    models: Models | None = None
 
 
 ROUTED_BATCH = Format[RoutedBatch]("a record of the routed topic", b"rwR", RoutedBatch, [name_routed_columns])
@@ -73,7 +76,7 @@ def pack(batch: RoutedBatch, record_bytes: int) -> Iterator[bytes]:
         yield data
     else:
         for part in _divide(batch, len(data) - record_bytes):
-            yield from pack(part, record_bytes)
+            yield from pack(replace(part, models=batch.models), record_bytes)
 
 
 def _divide(batch: RoutedBatch, excess: int) -> list[RoutedBatch]:
@@ -92,6 +95,8 @@ def _divide(batch: RoutedBatch, excess: int) -> list[RoutedBatch]:
 
 def _only(section: Section, rows: AnyRows) -> Section:
     """Some of a section's rows, with just the sources that they name."""
+    if not section.sources:
+        return replace(section, rows=rows)
     named, source = np.unique(rows.source, return_inverse=True)
     return Section(section.topic, [section.sources[number] for number in named], replace(rows, source=source))
 

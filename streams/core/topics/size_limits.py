@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec.structs import replace
 
+from reweigh.experts.adapters.settings import ModelSettings
 from reweigh.experts.errors import UsageError
 from reweigh.experts.formats import encode
 from reweigh.experts.learning.predictor import Predictor
@@ -17,6 +18,7 @@ from reweigh.streams.core.scoring import score
 from reweigh.streams.core.topics.outcomes import TALLY_BYTES
 
 LONGEST_NUMBER = -1.2345678901234567e-100
+LONGEST_FINGERPRINT = 300  # with the name of a model in MLflow
 MARGIN = 1024
 
 
@@ -25,6 +27,11 @@ def check_size_limits(
 ) -> None:
     """A row that cannot be written would be tried again for ever, and stop its partition."""
     width, columns, zero = config.target.width, EventColumns.of(config), np.zeros(1, np.int64)
+    models = {
+        name: (expert.version or "") + "-" * LONGEST_FINGERPRINT
+        for name, expert in config.experts.items()
+        if expert.version or isinstance(expert, ModelSettings)
+    }
     event = EventRows(
         source=zero,
         offset=zero,
@@ -36,6 +43,7 @@ def check_size_limits(
         segment=np.zeros(1, np.uint64),
         answers=np.full((1, len(columns.experts), width), 1 / width),
         context=np.zeros((1, len(columns.context))),
+        models=[models],
     )
     scored, long = score(predictor, event), np.full_like(event.answers, LONGEST_NUMBER)
     longest = replace(scored, events=replace(event, answers=long), prediction=long[:, 0], weights=long[:, :, 0])

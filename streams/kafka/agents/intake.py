@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 from aiokafka import TopicPartition
@@ -17,10 +18,12 @@ from aiokafka.structs import OffsetAndMetadata
 
 from reweigh.experts.adapters.panel import Panel
 from reweigh.streams.core.codecs.decoding import Decoder
+from reweigh.streams.core.intake.late_answers import LateAnswers
 from reweigh.streams.core.intake.resuming import checksum_of
 from reweigh.streams.core.intake.router import Router, Slice
 from reweigh.streams.core.intake.stamps import read_stamps
 from reweigh.streams.core.ledger.clock import ANSWER_IN_FLIGHT_S, IDLE_AFTER_S, IN_FLIGHT_S, Progress
+from reweigh.streams.core.rows import EventColumns
 from reweigh.streams.core.topics.routed import InputPosition, Source, Watermark, pack
 from reweigh.streams.kafka.agents.stage import Shared, Stage, log
 from reweigh.streams.kafka.client.connection import TROUBLE, client_options
@@ -75,7 +78,8 @@ class Intake(Stage):
         self._ledgers = shared.upkeep.topics.partitions["routed"]
         self._inputs: dict[TopicPartition, Input] = {}
         self._writer: Writer | None = None
-        deadlines = [config.experts[name].deadline or 0.0 for name in config.answer_topics]
+        self._late_answers = LateAnswers(EventColumns.of(config), self._ledgers)
+        deadlines = [expert.deadline for expert in config.topic_experts.values() if not expert.shadow]
         self._tick = min([1.0, *(max(0.04, deadline / 4) for deadline in deadlines)])
         self._ticked_at = self._committed_at = self._next_labels_at = 0.0
 
@@ -90,9 +94,10 @@ class Intake(Stage):
             await self._open(unopened)
 
     async def poll(self) -> list[Span]:
-        """Labels wait for their beat. In a backlog they also wait for the events stamped before them, so that they are
-        learned in the order they came."""
-        fronts = [input_.front for place, input_ in self._inputs.items() if place.topic == self.config.events_topic]
+        """Labels wait for their beat. In a backlog they also wait for the events and answers stamped before them, so
+        that they are learned in the order they came, and shadows are scored."""
+        label_topics = self.config.label_topics
+        fronts = [input_.front for place, input_ in self._inputs.items() if place.topic not in label_topics]
         rest = self._next_labels_at - time.monotonic()
         until = -math.inf if rest > 0 else min(fronts, default=math.inf)
         self.reader.until = {place: until for place in self._inputs if place.topic in self.config.label_topics}
@@ -167,9 +172,10 @@ class Intake(Stage):
         for topic, count in (+router.future_times).items():
             self._note_impossible_times(topic, count, "a `time` in the future")
         if router.events:
-            router.answered(await self._panel.ask(router.events))
+            late = partial(self._late_answers.add, *router.keys_and_stamps)
+            router.answered(await self._panel.ask(router.events, late=late))
         routed, limit = self.config.topic("routed"), self.shared.upkeep.topics.record_bytes["routed"]
-        for number, batch in router.batches(watermarks).items():
+        for number, batch in chain(router.batches(watermarks, self._panel.versions).items(), self._late_answers.take()):
             records[TopicPartition(routed, number)] += [(None, value, []) for value in pack(batch, limit)]
 
     def _slices(self, span: Span) -> Iterator[Slice]:

@@ -124,6 +124,7 @@ class LedgerPartition:
             vitals.rejects.update(reject.reason for reject in transaction.rejects)
         for predictions in transaction.predictions:
             vitals.predictions += len(predictions)
+            vitals.observe_answers(predictions.events.answers)
             vitals.latency.observe(self._shared.clock.now() - predictions.events.stamp)
         for delays in transaction.label_delays:
             if len(delays):
