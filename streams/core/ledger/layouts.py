@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reweigh.experts.formats import RowFormat
-from reweigh.experts.learning.receipts import LAYOUT, record_type
+from reweigh.experts.learning.receipts import LAYOUT, row_type
 from reweigh.experts.learning.steps import Floats, Receipts, Steps
 from reweigh.experts.lifecycle import Entry, to_steps
 from reweigh.experts.task import Task
@@ -52,7 +52,7 @@ class Layouts:
         number = int.from_bytes(receipt[:LAYOUT_BYTES])
         if number not in self._answer_offsets:
             layout = LAYOUT.decode(self._known[number])
-            start = LAYOUT_BYTES + cast(Any, record_type(layout).fields)["answers"][1]
+            start = LAYOUT_BYTES + cast(Any, row_type(layout).fields)["answers"][1]
             offsets = {name: start + 8 * layout.width * column for column, name in enumerate(layout.experts)}
             self._answer_offsets[number] = offsets, layout.width
         offsets, width = self._answer_offsets[number]
