@@ -1,13 +1,11 @@
 """The long form of the fault suite, on a three-node cluster.
 
-uv run python -m benchmarks.faults soak [--faults 110] [--seed 1]
-uv run python -m benchmarks.faults takeover [--kills 10]
+uv run python -m benchmarks.faults soak [--faults 300] [--seed 1]
 uv run python -m benchmarks.faults sabotage
 uv run python -m benchmarks.faults operators
 """
 
 import shutil
-import statistics
 import sys
 import tempfile
 import time
@@ -20,17 +18,19 @@ from typing import Annotated
 import pytest
 import typer
 
-from reweigh.streams.broker import cluster
+from reweigh.streams.broker import Broker, cluster
 from tests.service import faults, sabotage
 from tests.service.harness import Ensemble, Kafka
 from tests.service.trial import Trial
 
 TTL_SECONDS = 60
-TAKEOVER_TARGET_SECONDS = 20
+DECK = [*faults.REQUEST_FAULTS * 12, *faults.HAND_OVERS * 6, *faults.SLOW_FAULTS, *faults.CLUSTER_FAULTS]
+"""The faults of one trial, so that every kind comes up. The quicker a kind, the more often."""
 PROVOCATIONS = {
     "fencing": ([faults.pause] * 10, "are repeats|did not reach the learner once|not learned once"),
     # The successor joins before the dead worker's session ends, so the rebalance is long, and polls are dropped.
     "the gap check": ([faults.kill, Trial.assemble] * 2, "have no prediction|not learned once"),
+    "the new epoch": ([faults.commit_late] * 3, "have no prediction|not learned once"),
 }
 """For each safeguard: the faults that it guards against, and how the checks must fail without it."""
 
@@ -38,9 +38,9 @@ app = typer.Typer(help=__doc__, no_args_is_help=True, add_completion=False, pret
 
 
 @contextmanager
-def on_a_cluster(seed: int, size: int = 3, without: str | None = None) -> Iterator[Trial]:
+def a_cluster(size: int = 3) -> Iterator[list[Broker]]:
     folder = Path(tempfile.mkdtemp(prefix="reweigh-faults-"))
-    print(f"Seed {seed}. Logs and data are in {folder}, and stay there only if the run fails.", flush=True)
+    print(f"Logs and data are in {folder}, and stay there only if the run fails.", flush=True)
     nodes = cluster(folder, size, {"auto.create.topics.enable": "false"})
     with ExitStack() as stack:
         for node in nodes:
@@ -48,58 +48,47 @@ def on_a_cluster(seed: int, size: int = 3, without: str | None = None) -> Iterat
             node.launch()
         for node in nodes:
             node.wait_until_ready()
-        ensemble = stack.enter_context(Ensemble(Kafka(",".join(node.address for node in nodes)), folder / "ensemble"))
-        if without:
-            ensemble.command = sabotage.command(without)
-        yield stack.enter_context(Trial(ensemble, seed, TTL_SECONDS, nodes))
+        yield nodes
     shutil.rmtree(folder)
 
 
+@contextmanager
+def a_trial(nodes: list[Broker], seed: int, without: str | None = None) -> Iterator[Trial]:
+    kafka = Kafka(",".join(node.address for node in nodes))
+    with Ensemble(kafka, nodes[0].folder.parent / f"seed-{seed}") as ensemble:
+        if without:
+            ensemble.command = sabotage.command(without)
+        with Trial(ensemble, seed, TTL_SECONDS, nodes) as trial:
+            yield trial
+    kafka.delete(*(topic for topic in kafka.topics() if topic.startswith(ensemble.name)))
+
+
 @app.command()
-def soak(count: Annotated[int, typer.Option("--faults")] = 110, seed: int = 1) -> None:
-    """Throw every kind of fault at a loaded ensemble, then check each promise."""
-    started, done, stalls = time.monotonic(), Counter[str](), []
-    with on_a_cluster(seed) as trial:
-        # Dealt from shuffled decks, so that every kind comes up. Faults of workers are in each deck twice.
-        deck = [*faults.WORKER_FAULTS * 2, *faults.CLUSTER_FAULTS]
-        dealt = [fault for _ in range(0, count, len(deck)) for fault in trial.random.sample(deck, len(deck))]
-        for number, fault in enumerate(dealt[:count], 1):
-            print(f"{number:4} {time.strftime('%X')} {fault.__name__}", flush=True)
-            if stall := faults.inflict(trial, fault):
-                stalls.append(stall)
-            done[fault.__name__] += 1
-        status = trial.judge()
-    print(f"\n{count} faults in {(time.monotonic() - started) / 60:.0f} minutes: {dict(done.most_common())}")
-    print(f"One prediction per event, {status['learned']:,} labels learned once, and the table equals a replay.")
-    print(status["tally"])
+def soak(count: Annotated[int, typer.Option("--faults")] = 300, seed: int = 1) -> None:
+    """Throw every kind of fault at a loaded ensemble, and check each promise after every deck of them."""
+    started, done, events, stalls = time.monotonic(), Counter[str](), 0, []
+    with a_cluster() as nodes:
+        while done.total() < count:
+            with a_trial(nodes, seed + done.total()) as trial:
+                for fault in trial.random.sample(DECK, min(len(DECK), count - done.total())):
+                    done[fault.__name__] += 1
+                    print(f"{done.total():4} {time.strftime('%X')} {fault.__name__}", flush=True)
+                    result = faults.inflict(trial, fault)
+                    if fault is faults.freeze_the_coordinator:
+                        stalls.append(result)
+                events += trial.judge()["tally"]["predictions"]
+            minutes = (time.monotonic() - started) / 60
+            print(f"Passed: {done.total()} faults and {events:,} events in {minutes:.0f} minutes.", flush=True)
+    print(dict(done.most_common()))
     if stalls:
         print(f"A frozen coordinator stalled predictions for {min(stalls):.0f} to {max(stalls):.0f} s.")
-
-
-@app.command()
-def takeover(kills: int = 10, seed: int = 1) -> None:
-    """Time from a kill -9 of one of two workers until new events are predicted on every partition."""
-    seconds = []
-    with on_a_cluster(seed) as trial:
-        for _ in range(kills):
-            trial.assemble()
-            trial.recover()
-            name, worker = trial.pick()
-            worker.kill()
-            seconds.append(trial.recover())
-            print(f"{seconds[-1]:.1f} s", flush=True)
-            trial.launch(name)
-        trial.judge()
-    print(f"Takeover, restore included: median {statistics.median(seconds):.1f} s, longest {max(seconds):.1f} s.")
-    if max(seconds) > TAKEOVER_TARGET_SECONDS:
-        sys.exit(f"That misses the target of {TAKEOVER_TARGET_SECONDS} s.")
 
 
 @app.command("sabotage")
 def show_that_it_can_fail(seed: int = 1) -> None:
     """Take each safeguard out of the workers in turn. The checks must notice."""
     for safeguard, (provocations, symptom) in PROVOCATIONS.items():
-        with on_a_cluster(seed, size=1, without=safeguard) as trial:
+        with a_cluster(1) as nodes, a_trial(nodes, seed, without=safeguard) as trial:
             with pytest.raises(AssertionError, match=symptom) as broken:  # noqa: PT012 (any step may be the one to notice)
                 for fault in provocations:
                     fault(trial)

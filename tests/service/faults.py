@@ -1,11 +1,18 @@
 """What can be done to a `Trial`. Each fault is undone before it returns, but does not wait for the service to mend."""
 
+import resource
 import signal
 import time
+from functools import partial
 
 from confluent_kafka.admin import NewPartitions
 
+from tests.service import wrong_clock
+from tests.service.proxy import Api
+
 MOST_WORKERS = 3
+WRITES = (Api.PRODUCE, Api.ADD_PARTITIONS, Api.END_TXN, Api.OFFSET_COMMIT)
+TIMED_OUT_S = 13
 
 
 def kill(trial):
@@ -29,11 +36,7 @@ def terminate(trial):
 
 def pause(trial):
     """The worker wakes believing that it still owns its partitions, after another has moved them on."""
-    if len(trial.workers) == 1:
-        join(trial)
-    trial.assemble()
-    trial.recover()
-    _, worker = trial.pick()
+    _, worker = _one_of_several(trial)
     worker.pause()
     trial.recover()
     worker.wake()
@@ -42,7 +45,7 @@ def pause(trial):
 def join(trial):
     if len(trial.workers) == MOST_WORKERS:
         leave(trial)
-    trial.launch()
+    return trial.launch()
 
 
 def leave(trial):
@@ -54,11 +57,127 @@ def leave(trial):
     del trial.workers[name]
 
 
+def interrupt_a_hand_over(trial):
+    """Just as a new worker has caught up and asks for its share, one of the workers stops, or sleeps for a moment."""
+    trial.assemble()
+    newcomer = join(trial)
+    trial.ensemble.until(lambda: "caught up" in newcomer.log(), "a new worker to catch up")
+    name, worker = trial.random.choice(sorted(trial.workers.items()))
+    if trial.random.random() < 0.5:
+        worker.pause()
+        time.sleep(2)
+        worker.wake()
+    else:
+        trial.random.choice((worker.kill, worker.stop))()
+        trial.launch(name)
+
+
+def set_a_clock_wrong(trial):
+    """It stays wrong until that worker is next started."""
+    name, worker = trial.pick()
+    worker.stop()
+    trial.launch(name, wrong_clock.command(trial.random.choice((50 * 60, 3 * 86400, -3 * 3600))))
+
+
+def misstamp(trial):
+    """Such records count from when they are read, so a label among them is in time only if the service is up."""
+    trial.assemble()
+    trial.recover()
+    trial.upstream.misstamping = True
+    trial.recover()
+    trial.upstream.misstamping = False
+    trial.recover()
+
+
+def fill_a_disk(trial):
+    """The worker's files cannot grow: first as it writes out its stores to stop, then as it starts."""
+    name, worker = trial.pick()
+    _limit_files(worker.process, worker.log_path.stat().st_size + 2000)
+    worker.stop()
+    worker = trial.launch(name)
+    _limit_files(worker.process, 4000)
+    assert worker.exit_status() == 1, worker.log()
+    assert "make room" in worker.log().splitlines()[-1]
+    trial.launch(name)
+
+
+def cut_off_a_worker(trial):
+    """Until the others have taken over. Then all that it sent meanwhile arrives."""
+    name, _ = _one_of_several(trial)
+    trial.network.link(name).reach_only([])
+    trial.recover()
+    trial.network.link(name).reach_only(trial.network.ports)
+
+
+def split_for_a_moment(trial):
+    """A worker loses one broker, for less than its session."""
+    name, _ = trial.pick()
+    ports = trial.network.ports
+    trial.network.link(name).reach_only(trial.random.sample(ports, len(ports) - 1))
+    time.sleep(trial.random.uniform(0.2, 2))
+    trial.network.link(name).reach_only(ports)
+
+
+def delay_a_request(trial):
+    api = trial.random.choice((*WRITES, Api.FETCH, Api.HEARTBEAT))
+    _mistreat(trial, api, partial(trial.network.delay, seconds=trial.random.uniform(0.1, 1.5)))
+
+
+def repeat_a_request(trial):
+    _mistreat(trial, trial.random.choice(WRITES), trial.network.repeat)
+
+
+def drop_a_request(trial):
+    _mistreat(trial, trial.random.choice((*WRITES, Api.FETCH, Api.HEARTBEAT)), trial.network.drop)
+
+
+def drop_an_answer(trial):
+    _mistreat(trial, trial.random.choice(WRITES), trial.network.drop_the_answer)
+
+
+def reorder_a_request(trial):
+    _mistreat(trial, trial.random.choice(WRITES), partial(trial.network.reorder, seconds=0))
+
+
+def commit_late(trial, seconds=2):
+    """A backlog builds up behind an `EndTxn`, which then arrives halfway through the next transaction."""
+    _mistreat(trial, Api.END_TXN, partial(trial.network.reorder, seconds=seconds))
+
+
+def commit_after_a_timeout(trial):
+    commit_late(trial, TIMED_OUT_S)
+
+
+def fence_late(trial):
+    """The request for a new epoch arrives when the producer after it is already writing."""
+    arrived = trial.network.trap(Api.INIT_PRODUCER_ID, partial(trial.network.reorder, seconds=0))
+    _mistreat(trial, Api.END_TXN, trial.network.drop)
+    trial.ensemble.until(arrived.is_set, "a late InitProducerId")
+
+
+def disturb_a_rebalance(trial):
+    """A commit in doubt makes its worker join again, and that loses an answer too."""
+    lost = trial.network.trap(trial.random.choice((Api.JOIN_GROUP, Api.SYNC_GROUP)), trial.network.drop_the_answer)
+    _mistreat(trial, Api.OFFSET_COMMIT, trial.network.drop)
+    trial.ensemble.until(lost.is_set, "a rebalance")
+
+
 def kill_a_broker(trial):
     _await_replicas(trial)
     node = trial.random.choice(trial.nodes)
     node.kill()
     trial.ensemble.ask("status")  # the cluster still lists the dead node
+    trial.recover()
+    node.start()
+
+
+def fill_a_brokers_disk(trial):
+    """Kafka stops when its only log folder fails."""
+    _await_replicas(trial)
+    node = trial.random.choice(trial.nodes)
+    _limit_files(node.process, 0)
+    trial.ensemble.until(lambda: node.process.poll() is not None, "a broker to stop")
+    node.kill()
     trial.recover()
     node.start()
 
@@ -86,6 +205,24 @@ def block_an_expert(trial):
     trial.ensemble.until(lambda: not order.exists(), "an expert to block")
 
 
+def _one_of_several(trial):
+    """A worker that is at work, beside another that can take over."""
+    if len(trial.workers) == 1:
+        join(trial)
+    trial.assemble()
+    trial.recover()
+    return trial.pick()
+
+
+def _mistreat(trial, api, how):
+    trial.ensemble.until(trial.network.trap(api, how).is_set, f"a {api.name} request")
+
+
+def _limit_files(process, size):
+    """Writes past this size fail, as on a full disk, which only root could make."""
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (size, size))
+
+
 def _await_replicas(trial):
     """A second broker fault while copies are still behind would be an outage, which is another test."""
 
@@ -96,8 +233,13 @@ def _await_replicas(trial):
     trial.ensemble.until(in_sync, "every replica to catch up")
 
 
-WORKER_FAULTS = (kill, lose_a_disk, terminate, pause, join, leave)
-CLUSTER_FAULTS = (kill_a_broker, freeze_the_coordinator, add_a_partition, block_an_expert)
+REQUEST_FAULTS = (
+    *(delay_a_request, repeat_a_request, drop_a_request, drop_an_answer, reorder_a_request),
+    *(commit_late, fence_late, disturb_a_rebalance, split_for_a_moment),
+)
+HAND_OVERS = (terminate, join, leave, set_a_clock_wrong, interrupt_a_hand_over)
+SLOW_FAULTS = (kill, lose_a_disk, pause, cut_off_a_worker, fill_a_disk, commit_after_a_timeout, misstamp)
+CLUSTER_FAULTS = (kill_a_broker, fill_a_brokers_disk, freeze_the_coordinator, add_a_partition, block_an_expert)
 
 
 def inflict(trial, fault):
@@ -105,5 +247,5 @@ def inflict(trial, fault):
     result = fault(trial)
     if trial.random.random() < 0.5:
         trial.recover()
-    time.sleep(trial.random.random())
+    time.sleep(trial.random.random() / 3)
     return result

@@ -276,9 +276,9 @@ class Ensemble:
         self.config |= config | {"kafka": self.config["kafka"] | config.get("kafka", {})}
         self.path.write_text(tomli_w.dumps(self.config))
 
-    def launch(self, *args, state="one"):
+    def launch(self, *args, state="one", program=None, path=None):
         """Start a worker without waiting. Workers given the same `state` use the same state folder."""
-        command = [*self.command, "run", str(self.path), *map(str, args)]
+        command = [*(program or self.command), "run", str(path or self.path), *map(str, args)]
         log_path = self.folder / f"worker-{len(self.workers)}-{state}.log"
         self.workers.append(Worker(command, self.folder / f"state-{state}", log_path, self.env))
         return self.workers[-1]

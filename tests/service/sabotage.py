@@ -13,8 +13,8 @@ def remove_fencing():
 
     make = Writer.__init__
 
-    def unfenced(self, options, batch_bytes, transactional_id=None):
-        make(self, options, batch_bytes, transactional_id and f"{transactional_id}-{uuid.uuid4()}")
+    def unfenced(self, options, batch_bytes, transactional_id=None, *rest):
+        make(self, options, batch_bytes, transactional_id and f"{transactional_id}-{uuid.uuid4()}", *rest)
 
     Writer.__init__ = unfenced
 
@@ -27,7 +27,17 @@ def remove_the_gap_check():
     Stage.follows_on = lambda self, span: span.partition in self.expected and span.partition in self.assigned
 
 
-REMOVALS = {"fencing": remove_fencing, "the gap check": remove_the_gap_check}
+def remove_the_new_epoch():
+    """A request that got no answer is sent again by the same producer, as aiokafka's own would send it."""
+    from aiokafka.errors import RequestTimedOutError
+
+    from reweigh.streams.kafka.client import writer
+
+    assert writer.NoAnswer
+    writer.NoAnswer = RequestTimedOutError
+
+
+REMOVALS = {"fencing": remove_fencing, "the gap check": remove_the_gap_check, "the new epoch": remove_the_new_epoch}
 
 
 def command(safeguard):

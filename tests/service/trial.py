@@ -6,8 +6,11 @@ import threading
 import time
 from contextlib import closing
 
+import tomli_w
+
 from tests.service import verdict
 from tests.service.harness import PATIENCE, Tail
+from tests.service.proxy import Network
 from tests.service.upstream import Upstream, ids_of
 
 MODEL = """
@@ -48,13 +51,18 @@ class Recorder(threading.Thread):
 
 
 class Trial:
-    """`nodes` are the cluster's brokers, if faults may touch them. A short `ttl` keeps expiry busy throughout."""
+    """`nodes` are the cluster's brokers, if faults may touch them. A short `ttl` keeps expiry busy throughout.
 
-    def __init__(self, ensemble, seed, ttl, nodes=()):
+    The workers reach Kafka through `network`; the upstream and the checks reach it directly.
+    """
+
+    def __init__(self, ensemble, seed, ttl, nodes=(), workers=2):
         self.ensemble, self.nodes, self.ttl = ensemble, nodes, ttl
         self.random = random.Random(seed)
         self.workers = {}
         """The running ones, by the name of their state folder."""
+        self.network = Network([int(address.split(":")[1]) for address in ensemble.kafka.address.split(",")])
+        self._first_workers = workers
         self.upstream = Upstream(ensemble, seed)
         self._names = (f"w{number}" for number in itertools.count())
         self._predicted, self._seen = set(), 0
@@ -67,11 +75,14 @@ class Trial:
             labels={"ttl": f"{ttl}s", "silence": "negative"},
             experts=experts | {"serial": {"field": "serial", "shadow": True}},
         )
-        ensemble.create(events=3, labels=5)
+        for role, partitions in {"events": 3, "labels": 5}.items():
+            ensemble.kafka.create(ensemble.topic(role), partitions, message_timestamp_after_max_ms=2**63 - 1)
+        # So small that a backlog takes a transaction of several requests, which could be torn.
+        ensemble.kafka.create(ensemble.topic("predictions"), 4, max_message_bytes=16_384)
 
     def __enter__(self):
-        self.launch()
-        self.launch()
+        for _ in range(self._first_workers):
+            self.launch()
         self.assemble()
         self.recorder = Recorder(self.ensemble)
         self.recorder.start()
@@ -83,10 +94,15 @@ class Trial:
         self.upstream.finish()
         if self.recorder.is_alive():
             self.recorder.finish()
+        self.network.close()
 
-    def launch(self, name=None):
-        name = name or next(self._names)
-        self.workers[name] = self.ensemble.launch(state=name)
+    def launch(self, name=None, program=None):
+        name, config = name or next(self._names), self.ensemble.config
+        path = self.ensemble.folder / f"{name}.toml"
+        kafka = config["kafka"] | {"brokers": self.network.link(name).address}
+        path.write_text(tomli_w.dumps(config | {"kafka": kafka}))
+        self.workers[name] = self.ensemble.launch(state=name, program=program, path=path)
+        return self.workers[name]
 
     def pick(self):
         """A worker that has got as far as handling signals, and its name."""

@@ -3,6 +3,7 @@
 import json
 import random
 import threading
+import time
 from collections import defaultdict
 
 from confluent_kafka import KafkaException
@@ -12,7 +13,8 @@ from tests.service.harness import NIMBLE, PATIENCE
 SERIALS = 1 << 24
 """An event's id travels as the answer of a shadow expert, `id / SERIALS`, since outcomes hold answers but no ids."""
 EVENTS_PER_ROUND = 60
-ROUND_SECONDS = 0.1
+ROUND_SECONDS = 0.15
+YEAR_2100_MS = 4_102_444_800_000
 
 
 class Upstream(threading.Thread):
@@ -24,6 +26,8 @@ class Upstream(threading.Thread):
         self.rounds = 0
         """Committed so far."""
         self.failure = None
+        self.misstamping = False
+        """While set, some records get a timestamp that cannot be true."""
         self._due = defaultdict(list)
         self._stopping = threading.Event()
         self._producer = None
@@ -55,8 +59,8 @@ class Upstream(threading.Thread):
                 self._due[round_ + 2].append(("events", event))
             # Some come before their event. Their `time` orders them, whichever partitions they land in.
             stories = ([truth], [], [truth, truth], [1 - truth, truth], [truth, None], [None, truth])
-            for time, label in enumerate(draw.choices(stories, (10, 4, 1, 1, 1, 1))[0]):
-                self._due[round_ + draw.randint(-1, 4)].append(("labels", {"id": id_, "label": label, "time": time}))
+            for order, label in enumerate(draw.choices(stories, (10, 4, 1, 1, 1, 1))[0]):
+                self._due[round_ + draw.randint(-1, 4)].append(("labels", {"id": id_, "label": label, "time": order}))
         self._due[round_].append((draw.choice(("events", "labels")), {"no id": round_}))
 
     def _commit_round(self):
@@ -66,6 +70,12 @@ class Upstream(threading.Thread):
             self._transact(ghosts + lies, "abort_transaction")
         self._transact(self._due.pop(self.rounds, []), "commit_transaction")
         self.rounds += 1
+
+    def _stamp(self):
+        now_ms = int(time.time() * 1000)
+        if self.misstamping and self.random.random() < 0.2:
+            return self.random.choice((-5000, -1, now_ms // 1000, now_ms + 50 * 60_000, YEAR_2100_MS))
+        return now_ms
 
     def _transact(self, records, ending):
         """A commit whose fate is unknown is sent again. The verdict rests on what the topics hold, so that is safe."""
@@ -81,7 +91,7 @@ class Upstream(threading.Thread):
                     self._producer.init_transactions(30)
                 self._producer.begin_transaction()
                 for role, value in records:
-                    self._producer.produce(self.ensemble.topic(role), json.dumps(value))
+                    self._producer.produce(self.ensemble.topic(role), json.dumps(value), timestamp=self._stamp())
                 self._producer.flush(30)
                 getattr(self._producer, ending)(30)
                 return
