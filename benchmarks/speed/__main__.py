@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from benchmarks.speed import measures, report
-from benchmarks.speed.contenders import CONTENDERS, Reweigh
+from benchmarks.speed.contenders import CONTENDERS, VARIANTS, Reweigh
 from benchmarks.speed.job import Job, JobFailed
 from reweigh.streams.broker import Broker
 
@@ -35,7 +35,7 @@ def run(brokers: str, options: argparse.Namespace) -> bool:
     """Return whether everything could be measured. One contender's failure costs no other's figures."""
     results: report.Results = {}
     whole = True
-    for kind in map(CONTENDERS.get, options.only):
+    for kind in map((CONTENDERS | VARIANTS).get, options.only):
         kind.prepare(brokers)
         results[kind.title] = {}
         for name in options.measure:
@@ -56,7 +56,9 @@ def run(brokers: str, options: argparse.Namespace) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks.speed", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS), help="who is measured")
+    parser.add_argument(
+        "--only", nargs="+", choices=CONTENDERS | VARIANTS, default=list(CONTENDERS), help="who is measured"
+    )
     parser.add_argument("--measure", nargs="+", choices=MEASURES, default=MEASURES, help="what is measured")
     parser.add_argument("--scale", type=float, default=1, help="multiplies sizes and times; below 1 is only a trial")
     parser.add_argument("--plot", type=Path, metavar="SVG", help="where to draw latency against load")

@@ -15,7 +15,7 @@ from confluent_kafka import Consumer
 
 from benchmarks.peers import job as rule
 from benchmarks.speed.job import ROOT, Job
-from benchmarks.speed.traffic import ANSWERS, CYCLE, LABELS
+from benchmarks.speed.traffic import ANSWERS, CYCLE, LABELS, AvroTraffic
 from reweigh.streams.broker import free_port
 from reweigh.streams.config import load_config
 from reweigh.streams.core.learner.status import Status
@@ -41,15 +41,17 @@ class Reweigh(Job):
             job.traffic.load_pairs(100, lag=10)
             job.settle()
 
-    def command(self) -> list[str]:
-        config = {
+    def config(self) -> dict:
+        return {
             "name": self.traffic.name,
             "task": "binary",
             "kafka": {"brokers": self.traffic.brokers, "partitions": self.traffic.partitions},
             "labels": {"ttl": self.ttl, "silence": "unknown"},
             "experts": {name: {"field": name} for name in rule.EXPERTS},
         }
-        (self.folder / "reweigh.toml").write_text(tomli_w.dumps(config))
+
+    def command(self) -> list[str]:
+        (self.folder / "reweigh.toml").write_text(tomli_w.dumps(self.config()))
         return [*REWEIGH, "run", "reweigh.toml", "--state-dir", "state", "--port", str(free_port())]
 
     def status(self) -> Status | None:
@@ -71,6 +73,15 @@ class Reweigh(Job):
             self.require(
                 math.isclose(reported, loss, rel_tol=1e-5), f"it gives {name} a loss of {reported}, not {loss}"
             )
+
+
+class ReweighOnAvro(Reweigh):
+    """The same, reading and writing Avro."""
+
+    title, traffic_kind = "reweigh on Avro", AvroTraffic
+
+    def config(self) -> dict:
+        return super().config() | {"registry": {"url": self.traffic.registry.url}, "predictions": {"format": "avro"}}
 
 
 class Peer(Job):
@@ -154,3 +165,5 @@ class Streams(Peer):
 
 
 CONTENDERS: dict[str, type[Job]] = {"faust": Faust, "quix": Quix, "streams": Streams, "reweigh": Reweigh}
+VARIANTS: dict[str, type[Job]] = {"avro": ReweighOnAvro}
+"""Measured only when named."""

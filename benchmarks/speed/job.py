@@ -13,7 +13,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Literal, Self
 
-import orjson
 import psutil
 
 from benchmarks.peers.job import EXPERTS
@@ -39,12 +38,14 @@ class Job(ABC):
     """Enough for about a quarter of a minute."""
     warm_up: int
     """Pairs before the clock starts."""
+    traffic_kind = Traffic
 
     def __init__(self, brokers: str, tuning: Tuning, partitions: int = 4) -> None:
         self.tuning = tuning
         self._kept, self._running = ExitStack(), ExitStack()
         self.folder = Path(self._kept.enter_context(tempfile.TemporaryDirectory(prefix="reweigh-benchmark-")))
-        self.traffic = self._kept.enter_context(closing(Traffic(brokers, f"b{uuid.uuid4().hex[:8]}", partitions)))
+        name = f"b{uuid.uuid4().hex[:8]}"
+        self.traffic = self._kept.enter_context(closing(self.traffic_kind(brokers, name, partitions)))
 
     def __enter__(self) -> Self:
         return self
@@ -121,7 +122,7 @@ class Job(ABC):
             number = number_in(record.key())
             order.setdefault(record.partition(), []).append(number)
             if number % CHECK_EVERY == 0:
-                prediction = orjson.loads(record.value())
+                prediction = self.traffic.prediction(record.value())
                 self.require(_is_a_blend(prediction, ANSWERS[number % CYCLE]), f"it predicted {prediction}")
         counts = Counter(number for numbers in order.values() for number in numbers)
         missing, repeated = self.traffic.events - len(counts), counts.total() - len(counts)

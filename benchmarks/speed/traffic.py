@@ -3,14 +3,20 @@
 import random
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from io import BytesIO
 
+import fastavro
 import orjson
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from benchmarks.peers.job import EXPERTS
+from reweigh.experts.task import Task
+from reweigh.streams.core.codecs.avro_predictions import prediction_schema
+from reweigh.streams.core.codecs.formats.framing import FRAME_BYTES, frame
+from tests.servers import MockRegistry
 
 CYCLE = 10_007
 _random = random.Random(0)
@@ -108,9 +114,12 @@ class Traffic:
                             self.send_label(unlabelled.popleft())
                         self._prompt.poll(0)
                     record = consumer.poll(max(due - time.monotonic(), 0.001))
-                    yield None if record is None or record.error() else orjson.loads(record.value())
+                    yield None if record is None or record.error() else self.prediction(record.value())
             finally:
                 self._prompt.flush()
+
+    def prediction(self, value: bytes) -> dict:
+        return orjson.loads(value)
 
     def read(self, topics: list[str]) -> Iterator:
         """Every committed record of these topics."""
@@ -158,14 +167,56 @@ class Traffic:
 
     def _event(self, producer: Producer) -> None:
         key = b"tx-%09d" % self.events
-        value = b'{"id":"%s","time":%.6f,%s}' % (key, time.time(), _FIELDS[self.events % CYCLE])
-        _produce(producer, self.inputs[0], key, value)
+        _produce(producer, self.inputs[0], key, self._event_value(key, self.events % CYCLE))
         self.events += 1
 
     def _label(self, producer: Producer, number: int) -> None:
         key, row = b"tx-%09d" % number, number % CYCLE
-        _produce(producer, self.inputs[1], key, b'{"id":"%s","label":%d}' % (key, LABELS[row]))
+        _produce(producer, self.inputs[1], key, self._label_value(key, row))
         self.labelled[row] += 1
+
+    def _event_value(self, key: bytes, row: int) -> bytes:
+        return b'{"id":"%s","time":%.6f,%s}' % (key, time.time(), _FIELDS[row])
+
+    def _label_value(self, key: bytes, row: int) -> bytes:
+        return b'{"id":"%s","label":%d}' % (key, LABELS[row])
+
+
+class AvroTraffic(Traffic):
+    """The same events, labels and predictions in framed Avro, with a mock registry that lasts as long as the topics."""
+
+    def __init__(self, brokers: str, name: str, partitions: int) -> None:
+        super().__init__(brokers, name, partitions)
+        self._kept = ExitStack()
+        self.registry = self._kept.enter_context(MockRegistry())
+        self._write_event = self._writer("Event", {"id": "string", "time": "double"} | dict.fromkeys(EXPERTS, "double"))
+        self._write_label = self._writer("Label", {"id": "string", "label": "int"})
+        self._output_schema = fastavro.parse_schema(prediction_schema(Task("binary")))
+
+    def close(self) -> None:
+        self._kept.close()
+        super().close()
+
+    def prediction(self, value: bytes) -> dict:
+        return fastavro.schemaless_reader(BytesIO(value[FRAME_BYTES:]), self._output_schema)
+
+    def _event_value(self, key: bytes, row: int) -> bytes:
+        return self._write_event(key.decode(), time.time(), *ANSWERS[row])
+
+    def _label_value(self, key: bytes, row: int) -> bytes:
+        return self._write_label(key.decode(), LABELS[row])
+
+    def _writer(self, name: str, types: dict[str, str]) -> Callable[..., bytes]:
+        schema = {"type": "record", "name": name, "fields": [{"name": key, "type": types[key]} for key in types]}
+        start = frame(self.registry.add(name, {"schema": orjson.dumps(schema).decode()}))
+        parsed = fastavro.parse_schema(schema)
+
+        def write(*values: object) -> bytes:
+            stream = BytesIO()
+            fastavro.schemaless_writer(stream, parsed, dict(zip(types, values, strict=True)))
+            return start + stream.getvalue()
+
+        return write
 
 
 def _produce(producer: Producer, topic: str, key: bytes, value: bytes) -> None:

@@ -106,7 +106,8 @@ class RegistryClient:
 
     def _request(self, path: str, body: dict[str, Any] | None = None) -> Reply:
         content = json.dumps(body).encode() if body else None
-        request = Request(self.url + path, content, {"Content-Type": MEDIA_TYPE, "Accept": f"{MEDIA_TYPE}, */*"})
+        headers = {"Content-Type": MEDIA_TYPE, "Accept": f"{MEDIA_TYPE}, */*"} | self._settings.headers
+        request = Request(self.url + path, content, headers)
         try:
             reply = send(request, f"Bearer {self._tokens.current()}" if self._tokens else self._login, self._context)
         except OSError as error:

@@ -1,5 +1,6 @@
 """Turning a registry's Protobuf schemas into descriptors. It gives each as it was posted: as text, or as base64."""
 
+import re
 import subprocess
 import sys
 from base64 import b64decode
@@ -46,6 +47,7 @@ def _protoc(folder: Path) -> FileDescriptorSet:
     command += ["--descriptor_set_in=compiled", "--include_imports", "--descriptor_set_out=out", ROOT]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=TIMEOUT_S)
     if result.returncode == 1 and "Traceback" not in result.stderr:
-        raise ValueError(next((line for line in result.stderr.splitlines() if "warning" not in line), "protoc failed"))
+        errors = (line for line in result.stderr.splitlines() if re.match(r"\S+\.proto:(?!.*warning)", line))
+        raise ValueError(next(errors, "protoc refused it"))
     result.check_returncode()
     return FileDescriptorSet.FromString((folder / "out").read_bytes())

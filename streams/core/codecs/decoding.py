@@ -150,13 +150,15 @@ class Decoder:
         ids, times = _column(events, names.id), _column(events, names.time)
         keys = _keys(ids, names.id)
         check_times(times)
-        segments = map(segment_hash, _column(events, names.segment)) if names.segment else repeat(0)
+        segments = np.zeros(len(events), np.uint64)
+        if names.segment:
+            segments[:] = list(map(segment_hash, _column(events, names.segment)))
         return DecodedEvents(
             key=keys,
             id_is_number=~np.fromiter(map(isinstance, ids, repeat(str)), np.bool_, len(ids)),
             time=times,
             echo=self._echo.column(events, records),
-            segment=np.fromiter(segments, np.uint64, len(events)),
+            segment=segments,
             context=_context(events, self._config.learner.context_fields),
             fields=events,
         )
@@ -170,9 +172,9 @@ class Decoder:
             raise BadRecord(Reason.BAD_LABEL, f"the record has no label in {names.label}; null withdraws an event")
         null = [math.nan] * outputs if outputs > 1 else math.nan
         values = [null if value is None else read_label(value) for value in written]
-        times = [math.nan if time in (None, "") else read_time(time) for time in _column(labels, names.time)]
-        weights = [1.0 if weight in (None, "") else read_weight(weight) for weight in _column(labels, names.weight)]
-        return DecodedLabels(keys, np.array(times), np.array(weights), np.array(values).reshape(len(keys), outputs))
+        times = _optional(_column(labels, names.time), read_time, math.nan)
+        weights = _optional(_column(labels, names.weight), read_weight, 1.0)
+        return DecodedLabels(keys, times, weights, np.array(values).reshape(len(keys), outputs))
 
     def _answer_columns(self, topic: str, answers: list[Fields]) -> DecodedAnswers:
         names = self._answers[topic]
@@ -221,6 +223,12 @@ def _keys(ids: list[Any], name: str) -> list[bytes]:
         return read_ids(ids)
     except BadRecord as error:
         raise BadRecord(error.reason, f"{error} (the field {name})") from None
+
+
+def _optional(column: list[Any], read: Callable[[Any], float], default: float) -> Floats:
+    if column.count(None) == len(column):
+        return np.full(len(column), default)
+    return np.array([default if value is None or value == "" else read(value) for value in column])
 
 
 def _lacks(objects: list[Fields], name: str, column: list[Any]) -> bool:

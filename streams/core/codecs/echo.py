@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import repeat
+from operator import attrgetter
 
 import msgspec
 import orjson
@@ -37,7 +38,7 @@ class EchoWriter:
         self._headers = {name.lower() for name in config.predictions.headers}
 
     def column(self, events: list[Fields], records: Sequence[InputRecord]) -> list[bytes | None] | None:
-        if not (self._carried or self._keeps_key or any(record.headers for record in records)):
+        if not (self._carried or self._keeps_key or any(map(attrgetter("headers"), records))):
             return None
         return list(map(self._echo, self._events(events), records))
 

@@ -109,7 +109,7 @@ class FieldReader:
     def _read_together(self, records: Sequence[InputRecord]) -> tuple[list[Fields] | None, bool]:
         """Return the values if all are JSON objects, and whether none is in an envelope. Most batches end here."""
         values = [record.value for record in records]
-        if any(envelopes.is_binary_cloud_event(record.headers) for record in records if record.headers):
+        if any(map(envelopes.is_binary_cloud_event, filter(None, [record.headers for record in records]))):
             return read_objects(values), False
         if self._read_narrowly and (objects := self._read_narrowly(values)) is not None:
             return objects, True
