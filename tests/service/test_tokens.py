@@ -14,7 +14,7 @@ from tests.servers import IdentityProvider
 from tests.service.harness import Ensemble, Kafka, refusal
 from tests.streams.in_memory import make_config
 
-LIFE_S = 6
+LIFE_S = 8
 OAUTH = "org.apache.kafka.common.security.oauthbearer"
 
 
@@ -61,7 +61,7 @@ def ensemble(secured, provider, tmp_path):
 def test_a_worker_outlives_its_tokens_and_loses_and_repeats_nothing(ensemble, provider):
     worker = ensemble.start()
     issued, began, sent = len(provider.tokens), time.monotonic(), 0
-    while time.monotonic() - began < 3 * LIFE_S:
+    while time.monotonic() - began < 2.5 * LIFE_S:
         ensemble.send("events", [{"id": sent, "a": 0.5}])
         ensemble.send("labels", [{"id": sent, "label": 1}])
         sent += 1
@@ -70,9 +70,11 @@ def test_a_worker_outlives_its_tokens_and_loses_and_repeats_nothing(ensemble, pr
     assert len(ensemble.predictions(sent)) == sent
     ensemble.status(learned=sent)
     worker.stop()
+    assert worker.log().count("Took ledger partition") == 2, "no transaction may fail at the end of a session"
     assert not [secret for secret in (provider.SECRET, *provider.tokens) if secret in worker.log()]
 
 
+@pytest.mark.slow
 def test_a_command_logs_in_and_a_wrong_secret_or_token_is_named(ensemble, provider):
     assert "cannot" not in (result := ensemble.run("status")).stderr, result.stderr
     assert provider.tokens

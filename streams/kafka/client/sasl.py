@@ -11,6 +11,7 @@ from reweigh.experts.adapters.runtimes.extras import require
 from reweigh.experts.errors import UsageError
 from reweigh.streams.config import Config
 from reweigh.streams.config.kafka import SaslSettings
+from reweigh.streams.kafka.client.sessions import mend_sasl
 from reweigh.streams.logins import NoToken, Token, Tokens, client_credentials, secret
 
 _shared: dict[tuple[str, Path], Tokens] = {}
@@ -18,7 +19,7 @@ _shared: dict[tuple[str, Path], Tokens] = {}
 
 
 class TokenProvider(AbstractTokenProvider):
-    """aiokafka asks at each new connection. A broker that wants a fresh login closes the old one."""
+    """aiokafka asks at each new connection."""
 
     def __init__(self, tokens: Tokens, extensions: dict[str, str]) -> None:
         self._tokens, self._extensions = tokens, extensions
@@ -31,6 +32,7 @@ class TokenProvider(AbstractTokenProvider):
 
 
 def sasl_options(config: Config, sasl: SaslSettings) -> dict[str, Any]:
+    mend_sasl()
     if sasl.username:
         return {
             "sasl_mechanism": sasl.mechanism,
