@@ -19,13 +19,13 @@ from tests.streams.records import events, reasons, record
 TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
 
-def predicted(config, *records):
+def predicted(config, *records, models=None):
     """The first expert sleeps for the first event, and all of them for the last."""
     decoded, chance = events(config, *records).columns, np.random.default_rng(0)
     count, experts = len(decoded), len(config.experts)
     answers = chance.random((count, experts, config.target.width))
     answers[0, 0] = answers[-1] = np.nan
-    rows = event_rows(Rows(np.zeros(count, int), np.zeros(count, int), np.zeros(count)), decoded, answers)
+    rows = event_rows(Rows(np.zeros(count, int), np.zeros(count, int), np.zeros(count)), decoded, answers, models)
     unused = dict.fromkeys(Predictions.__struct_fields__)
     given = {"events": rows, "prediction": answers[:, 1], "weights": chance.random((count, experts)), "version": 0x125}
     return Predictions(**unused | given)
@@ -67,10 +67,11 @@ def test_avro_holds_what_json_holds(task):
     config = make_config(labels={"ttl": "1h", "silence": "unknown"}, events={"carry": "x"}, experts=experts, **task)
     ids = ['"é"', 0, -(2**63), 2**63 - 1, 2**63, "x" * 200, 64, "7"]
     scalars = [None, True, -1, 2**62, 0.0, "%b", [1, {"a": 2}], 2**63]
-    predictions = predicted(config, *(record({"id": i, "time": x, "x": x}) for i, x in zip(ids, scalars, strict=True)))
+    written = [record({"id": id_, "time": x, "x": x}) for id_, x in zip(ids, scalars, strict=True)]
+    predictions = predicted(config, *written, models={"100%": "v%1"})
     if config.task == "regression":
         predictions = replace(predictions, lower=predictions.prediction - 1, upper=predictions.prediction + 1)
-    encoder, schema = PredictionEncoder(config, {"100%": "v%1"}, 0x25), prediction_schema(config.target)
+    encoder, schema = PredictionEncoder(config, 0x25), prediction_schema(config.target)
     in_json = encoder.json(predictions)
     as_text = {6: {"time": '[1,{"a":2}]'}, 7: {"time": str(2**63)}}
     as_text = {at: time | {"event": {"x": time["time"]}} for at, time in as_text.items()} | {4: {"id": str(2**63)}}
