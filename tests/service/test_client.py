@@ -1,0 +1,83 @@
+"""The cluster's clock and the writer, against a real broker."""
+
+import asyncio
+import time
+
+import pytest
+from aiokafka import TopicPartition
+from aiokafka.errors import InvalidProducerEpoch, ProducerClosed
+
+from reweigh.streams.config import load_config
+from reweigh.streams.kafka.client.clock import ClusterClock
+from reweigh.streams.kafka.client.connection import client_options
+from reweigh.streams.kafka.client.protocol import InvalidRecordError
+from reweigh.streams.kafka.client.writer import NoAnswer, Writer
+from tests.service.proxy import Api, Network
+
+
+@pytest.fixture
+def ensemble(new_ensemble):
+    ensemble = new_ensemble()
+    ensemble.create(routed=1)
+    return ensemble
+
+
+async def started(ensemble, role="routed", **options):
+    writer = Writer(client_options(load_config(ensemble.path)) | options, 1000, ensemble.name)
+    await writer.start([ensemble.topic(role)])
+    return writer
+
+
+def records(ensemble, *values, role="routed"):
+    return {TopicPartition(ensemble.topic(role), 0): [(None, value, []) for value in values]}
+
+
+@pytest.mark.parametrize("error_s", [0, 3000, -86400])
+def test_the_clock_tells_the_brokers_time_and_holds_up_no_reader(ensemble, monkeypatch, error_s):
+    true_time = time.time
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: true_time() + error_s)
+        clock, began = ClusterClock(load_config(ensemble.path)), true_time()
+        asyncio.run(clock.start())
+    assert began <= clock.now() <= true_time() + 0.002
+    ensemble.send("routed", [b"after"])
+    assert [record.value() for record in ensemble.read("routed", 1)] == [b"after"]
+
+
+def test_a_writer_that_got_no_answer_writes_no_more_and_its_successor_aborts_what_it_left(ensemble, broker):
+    network = Network([broker.port])
+
+    async def write():
+        first = await started(ensemble, bootstrap_servers=network.link("first").address)
+        await first.commit(records(ensemble, b"one"))
+        network.trap(Api.END_TXN, network.drop)
+        with pytest.raises(NoAnswer, match="EndTxn"):
+            await first.commit(records(ensemble, b"in doubt"))
+        with pytest.raises(ProducerClosed):
+            await first.commit(records(ensemble, b"refused"))
+        second = await started(ensemble)
+        await second.commit(records(ensemble, b"two"))
+        third = await started(ensemble)
+        with pytest.raises(InvalidProducerEpoch):
+            await second.commit(records(ensemble, b"fenced"))
+        await asyncio.gather(first.close(), second.close(), third.close())
+
+    try:
+        asyncio.run(write())
+    finally:
+        network.close()
+    assert [record.value() for record in ensemble.read("routed", 2)] == [b"one", b"two"]
+
+
+def test_a_refused_write_carries_the_brokers_reason(ensemble):
+    ensemble.kafka.create(ensemble.topic("rejects"), 1, cleanup_policy="compact")
+
+    async def write():
+        writer = await started(ensemble, "rejects")
+        try:
+            await writer.commit(records(ensemble, b"no key", role="rejects"))
+        finally:
+            await writer.close()
+
+    with pytest.raises(InvalidRecordError, match=r"rejects\[0\]: Compacted topic cannot accept message without key"):
+        asyncio.run(write())
