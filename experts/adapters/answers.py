@@ -83,6 +83,15 @@ class Checker:
         self._tracker.silent(silent)
         return self._check_rows(numbers[:, None], count - silent)
 
+    def check_one(self, value: Any) -> list[float]:
+        """The same for one answer, and quick for a plain number."""
+        low, high = self._bounds
+        plain = type(value) is float and self._width == 1 and low <= value <= high
+        if plain and not self._range and not self._quantiles and self._watch.accepts_unseen(1):
+            self._tracker.answered(1)
+            return [value]
+        return self.check([value])[0].tolist()
+
     def check_numbers(self, numbers: Floats) -> Floats:
         """The same for answers that are already an array of shape (answers, width). A row of NaN is silence."""
         silent = int(np.isnan(numbers).all(axis=1).sum())

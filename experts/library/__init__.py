@@ -1,1 +1,1 @@
-"""The learner in a user's own process."""
+"""The learner in a user's own process. Start at `ensemble.py`."""

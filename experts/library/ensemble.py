@@ -1,26 +1,39 @@
 """The learner as a library: predict now, learn later by id, with no Kafka."""
 
 import math
-import os
 import time as clock
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any, Literal, Self, get_args
 
 import msgspec
 import numpy as np
-from pydantic import ValidationError
 
+from reweigh.experts.adapters.model import CallFailed
+from reweigh.experts.adapters.runtimes.classes import text_of
 from reweigh.experts.errors import UsageError
-from reweigh.experts.formats import Format
 from reweigh.experts.learning.learner import Learner
 from reweigh.experts.learning.receipts import read_receipt
 from reweigh.experts.learning.settings import LearnerSettings
-from reweigh.experts.learning.steps import Events, Receipts, Step, Steps
-from reweigh.experts.library.values import LocalExpert, context_of, is_number, label_of, text_of, value_of
+from reweigh.experts.learning.steps import Events
+from reweigh.experts.library.expert import Expert, LocalExpert
+from reweigh.experts.library.lag import Lag
+from reweigh.experts.library.pending import PendingEvents
+from reweigh.experts.library.saved import SavedEnsemble, read_saved, write_saved
+from reweigh.experts.library.scorer import BatchingScorer
+from reweigh.experts.library.tables import Table, values_of
+from reweigh.experts.library.values import (
+    field_reader,
+    is_number,
+    key_of,
+    label_of,
+    number_or_nan,
+    seconds_of,
+    validated,
+    value_of,
+)
+from reweigh.experts.lifecycle import Event, Label
 from reweigh.experts.segment import segment_hash
 from reweigh.experts.settings import parse_duration
 from reweigh.experts.task import Task, TaskKind
@@ -28,26 +41,6 @@ from reweigh.experts.usercode import describe
 
 Id = str | int
 Time = float | datetime | None
-
-
-class _Event(msgspec.Struct, array_like=True):
-    served_at: float
-    layout: int
-    receipt: bytes
-    label: list[float] | None = None
-    weight: float = 1.0
-    labelled_at: float = 0.0
-    withdrawn: bool = False
-
-
-class _Saved(msgspec.Struct):
-    learner: bytes
-    layouts: list[bytes]
-    events: dict[str, _Event]
-    latest: float | None
-
-
-SAVED = Format[_Saved]("a saved ensemble", b"rwB", _Saved, first_named=b"ensemble")
 
 
 class Ensemble:
@@ -61,8 +54,9 @@ class Ensemble:
     True
 
     `experts` are objects with `predict(x)`, functions of x, or names of fields of x: in a dict, by name, or in a list.
+    Wrap one in `Expert` to give it options.
     `ttl` and `silence` are those of the config's `[labels]`, and other keywords those of its `[learner]`.
-    The latest `keep` events can be labelled or corrected.
+    The latest `keep` events can be labelled or corrected. Up to `max_lag` labels may wait to be learned together.
     """
 
     def __init__(
@@ -75,6 +69,7 @@ class Ensemble:
         ttl: str | None = None,
         silence: Literal["unknown", "negative"] = "unknown",
         keep: int = 1_000_000,
+        max_lag: int = 128,
         **learner: Any,
     ) -> None:
         self._classes = [name.item() if isinstance(name, np.generic) else name for name in classes]
@@ -84,158 +79,195 @@ class Ensemble:
             raise UsageError('silence is "unknown", or "negative" for a binary task with a ttl, as in ttl="90d"')
         if not isinstance(keep, int) or keep < 1 or not self._ttl:
             raise UsageError("keep and ttl must be above 0, or no event could ever be labelled")
-        self._silence, self._keep = silence, keep
-        self._experts = {name: LocalExpert(name, model, self._task) for name, model in _named(experts).items()}
-        self._settings = _settings(learner)
+        if not isinstance(max_lag, int) or max_lag < 0:
+            raise UsageError("max_lag is a number of labels, from 0 up")
+        self._silence, self._keep, self._max_lag = silence, keep, max_lag
+        named = _named(experts)
+        self._experts = {name: LocalExpert(name, expert, self._task) for name, expert in named.items()}
+        self._shadows = [name for name, expert in named.items() if expert.settings.shadow]
+        self._settings = validated(LearnerSettings, learner)
+        self._context = [field_reader(field) for field in self._settings.context_fields]
         self._folder = Path.cwd()
-        self._learner = self._new_learner()
-        self._events: OrderedDict[str, _Event] = OrderedDict()
-        self._layouts: list[bytes] = []
-        self._latest: float | None = None
-        """The latest time that the user gave. Until there is one, the wall clock runs."""
+        self._start_from(None)
 
     def predict(self, x: Any, id: Id | None = None, *, segment: Any = None, time: Time = None) -> Any:
-        """Return the blend of the experts' answers to one event, or None if none answers.
+        """Return the ensemble's prediction for one event, or None if no expert answers.
 
         Give an `id` to learn from the event later. A repeated id gets its first prediction again.
         """
-        key, now = None if id is None else _key(id), self._now(time)
-        if key and key in self._events and now <= self._events[key].served_at + self._ttl:
-            return self.explain(key)["prediction"]
-        answers, errors = zip(*(expert.ask(x) for expert in self._experts.values()), strict=True)
-        if all(errors):
-            raise UsageError(f"every expert failed on this x; the first with {describe(errors[0])}") from errors[0]
-        context = context_of(x, self._settings.context_fields)
-        hashed = segment_hash(segment)
-        if key is not None:
+        key, now = None if id is None else key_of(id), self._now(time)
+        if key and (event := self._pending.near(key, now)):
+            return value_of(self._receipt(event)["prediction"], self._classes)
+        answers = [expert.ask(x) for expert in self._experts.values()]
+        self._require_a_working_expert()
+        context = [number_or_nan(read(x)) for read in self._context]
+        events = Events(np.array([answers]), np.array([segment_hash(segment)], np.uint64), np.array([context]))
+        if key:
             self._advance(now, time)
-        served = self._learner.weights().serve(
-            Events(np.array([answers]), np.array([hashed], np.uint64), context[None])
-        )
-        if key is not None:
-            if served.receipts.layout not in self._layouts:
-                self._layouts.append(served.receipts.layout)
-            event = _Event(now, self._layouts.index(served.receipts.layout), served.receipts.rows.tobytes())
-            self._tell(Step.SERVED, event, now)
-            self._events[key] = event
-            while len(self._events) > self._keep:
-                self._events.popitem(last=False)
+        served = self._scorer.serve(events)
+        if key:
+            self._hold(key, now, served.receipts.layout, served.receipts.rows.tobytes())
         return value_of(served.prediction[0].tolist(), self._classes)
 
+    def predict_many(self, events: Any, id: Any = None, *, segment: Any = None, time: Any = None) -> Any:
+        """Predict every row of a pandas frame, a list or an array, all from what has been learned so far.
+
+        `id`, `segment` and `time` each name a column, or hold a value for each row.
+        """
+        table = Table(events)
+        keys = [None if id is None else key_of(value) for value in table.column(id, "id")]
+        times = table.column(time, "time")
+        nows = [self._now(value) for value in times]
+        segments = np.array([segment_hash(value) for value in table.column(segment, "segment")], np.uint64)
+        context = np.empty((len(table), len(self._context)))
+        for column, read in enumerate(self._context):
+            context[:, column] = [number_or_nan(read(row)) for row in table.rows]
+        answers = np.stack([expert.ask_table(table) for expert in self._experts.values()], axis=1)
+        self._require_a_working_expert()
+        if keys and keys[0]:
+            self._advance(nows[0], times[0])
+        self._scorer.up_to_date()
+        served = self._scorer.serve(Events(answers, segments, context))
+        for row, (key, now) in enumerate(zip(keys, nows, strict=True)):
+            if key and (event := self._pending.near(key, now)):
+                served.prediction[row] = self._receipt(event)["prediction"] or np.nan
+            elif key:
+                self._advance(now, times[row])
+                self._hold(key, now, served.receipts.layout, served.receipts.rows[row].tobytes())
+        return table.shaped(served.prediction, self._classes)
+
     def learn(self, id: Id, label: Any, *, weight: float = 1.0, time: Time = None) -> None:
-        """Learn an event's label. The same again changes nothing, another corrects it, and None withdraws it."""
-        vector, now = None if label is None else label_of(label, self._task), self._now(time)
-        event = self._find(id)
-        if now > event.served_at + self._ttl:
-            raise UsageError(f"the ttl of event {id!r} has ended; raise ttl to learn from labels this late")
-        if not is_number(weight) or weight < 0:
-            raise UsageError(f"weight {weight!r} is not a finite number from 0 up")
-        self._advance(now, time)
-        if (event.label, event.weight) == (vector, weight) if vector else event.withdrawn:
-            return
-        if event.label:
-            self._tell(Step.UNDONE, event, event.labelled_at)
-        event.label, event.weight, event.labelled_at = None, 1.0, max(now, event.served_at)
-        if event.withdrawn:
-            self._tell(Step.REINSTATED, event, event.labelled_at)
-        event.label, event.weight, event.withdrawn = vector, float(weight), vector is None
-        self._tell(Step.LABELLED if vector else Step.WITHDRAWN, event, event.labelled_at)
+        """Learn an event's label. The same again changes nothing, a later one corrects it, and None withdraws it."""
+        event, checked = self._check_label(id, label, weight, time)
+        self._advance(checked.stamp, time)
+        self._pending.label(event, checked)
+        self._scorer.note_label(event, checked.value)
+
+    def learn_many(self, ids: Any, labels: Any, *, weight: Any = None, time: Any = None) -> None:
+        """Learn a label for each id, in order, skipping None and NaN. If one is wrong, none is learned."""
+        ids = values_of(ids, "ids")
+        labels = values_of(labels, "labels", len(ids))
+        weights = [1.0] * len(ids) if weight is None else values_of(weight, "weight", len(ids))
+        times = [None] * len(ids) if time is None else values_of(time, "time", len(ids))
+        rows = [row for row, label in enumerate(labels) if label is not None and label == label]
+        checked = [self._check_label(ids[row], labels[row], weights[row], times[row]) for row in rows]
+        for event, label in checked:
+            self._pending.label(event, label)
+            self._scorer.note_label(event, label.value)
+        if checked:  # only now, or a late row would expire the event of a row after it
+            self._advance(max(label.stamp for _, label in checked), time)
 
     @property
     def weights(self) -> dict[str, float]:
         """For an event with no segment that every expert answers."""
-        return {name: expert.weight for name, expert in self._learner.diagnostics().experts.items()}
+        return {name: expert.weight for name, expert in self._scorer.up_to_date().diagnostics().experts.items()}
 
     def diagnostics(self) -> dict[str, Any]:
         """Counts, losses, entropy, and each expert's weight, performance and coherence, as in `status --json`."""
-        return msgspec.to_builtins(self._learner.diagnostics())
+        return msgspec.to_builtins(self._scorer.up_to_date().diagnostics())
 
     def explain(self, id: Id) -> dict[str, Any]:
         """How an event was served, and its label."""
         event = self._find(id)
-        served = read_receipt(self._layouts[event.layout], event.receipt)
-        label = self._classes[event.label.index(1)] if self._classes and event.label else value_of(event.label, ())
+        served = self._receipt(event)
+        label = event.label.value if event.label else None
+        vectors = served.keys() & {"prediction", "lower", "upper"}
         return served | {
-            "prediction": value_of(served["prediction"], self._classes),
+            **{name: value_of(served[name], self._classes) for name in vectors},
             "experts": {name: value_of(answer, self._classes) for name, answer in served["experts"].items()},
-            "label": label,
+            "label": self._classes[int(label)] if self._classes and isinstance(label, float) else label,
         }
 
     def save(self, path: str | Path) -> None:
         """Write what was learned, and the events that can still be labelled. The models themselves are not saved."""
-        data = SAVED.encode(_Saved(self._learner.dump(), self._layouts, self._events, self._latest))
-        with NamedTemporaryFile(dir=Path(path).parent, prefix=Path(path).name, delete=False) as file:
-            try:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-                os.replace(file.name, path)
-            finally:
-                Path(file.name).unlink(missing_ok=True)
+        learner, pending = self._scorer.up_to_date().dump(), self._pending
+        write_saved(Path(path), SavedEnsemble(learner, pending.layouts, pending.events, self._latest, self._scorer.lag))
 
     def load(self, path: str | Path) -> Self:
-        """Take over a saved state, fitted by name to this ensemble's experts. If it fails, nothing changes."""
-        saved, learner = SAVED.decode(Path(path).read_bytes()), self._new_learner()
-        learner.load(saved.learner)
-        self._learner, self._layouts, self._latest = learner, saved.layouts, saved.latest
-        self._events = OrderedDict(saved.events)
+        """Take over what `save` or `reweigh replay --save-state` wrote, fitted by name to this ensemble's experts.
+
+        If it fails, nothing changes.
+        """
+        self._start_from(read_saved(Path(path)))
         return self
 
     def __repr__(self) -> str:
         weights = ", ".join(f"{name} {weight:.3f}" for name, weight in self.weights.items())
         return f"<Ensemble, {self._task.kind} by {self._settings.rule}: {weights}>"
 
-    def _new_learner(self) -> Learner:
-        names = list(self._experts)
-        return Learner(self._task, names, self._settings, silence=self._silence, ttl=self._ttl, folder=self._folder)
+    def _start_from(self, saved: SavedEnsemble | None) -> None:
+        learner = Learner(
+            self._task,
+            list(self._experts),
+            self._settings,
+            shadows=self._shadows,
+            silence=self._silence,
+            ttl=self._ttl,
+            folder=self._folder,
+        )
+        pending = PendingEvents(self._task, self._ttl, self._silence, self._keep)
+        if saved:
+            learner.load(saved.learner)
+            pending.layouts += saved.layouts
+            pending.events.update(saved.events)
+        self._pending, self._scorer = (
+            pending,
+            BatchingScorer(learner, pending, self._max_lag, saved.lag if saved else Lag()),
+        )
+        self._latest = saved.latest if saved else None
+        """The latest time that the user gave. Until there is one, the wall clock runs."""
 
-    def _find(self, id: Id) -> _Event:
-        if event := self._events.get(_key(id)):
+    def _require_a_working_expert(self) -> None:
+        for expert in self._experts.values():
+            if expert.error is None:
+                return
+        error = next(iter(self._experts.values())).error
+        assert error
+        in_our_words = isinstance(error, UsageError | CallFailed)
+        raise UsageError(f"every expert failed on this x; the first with {describe(error, in_our_words)}") from error
+
+    def _hold(self, key: str, now: float, layout: bytes, receipt: bytes) -> None:
+        self._pending.add(key, now, layout, receipt)
+        self._scorer.note_event()
+
+    def _check_label(self, id: Id, label: Any, weight: float, time: Time) -> tuple[Event, Label]:
+        value, now = label_of(label, self._task), self._now(time)
+        if not (event := self._pending.near(key_of(id), now)):
+            self._find(id)
+            raise UsageError(f"the label is more than ttl from event {id!r}; raise ttl to learn from labels this late")
+        if not is_number(weight) or weight < 0:
+            raise UsageError(f"weight {weight!r} is not a finite number from 0 up")
+        if time is None and event.label:  # it is the latest word, whatever the clock has done
+            now = max(now, event.label.stamp)
+        return event, Label(now, value, weight=float(weight))
+
+    def _find(self, id: Id) -> Event:
+        if event := self._pending.events.get(key_of(id)):
             return event
         raise UsageError(f"no event has id {id!r}: call predict(x, id) first, or raise ttl or keep if it is forgotten")
+
+    def _receipt(self, event: Event) -> dict[str, Any]:
+        return read_receipt(*self._pending.receipt_of(event))
 
     def _now(self, time: Time) -> float:
         if time is None:
             return clock.time() if self._latest is None else self._latest
-        if not isinstance(time, datetime) and not is_number(time):
-            raise UsageError(f"time {time!r} is neither a datetime nor a number of seconds")
-        return time.timestamp() if isinstance(time, datetime) else float(time)
+        return seconds_of(time)
 
-    def _advance(self, now: float, given: Time) -> None:
-        """Forget the events whose ttl has ended."""
+    def _advance(self, now: float, given: object) -> None:
         if given is not None:
             self._latest = now if self._latest is None else max(now, self._latest)
-        while self._events and next(iter(self._events.values())).served_at + self._ttl < now:
-            _, event = self._events.popitem(last=False)
-            if self._silence == "negative" and event.label:
-                self._tell(Step.SETTLED, event, event.labelled_at)
-            elif self._silence == "negative" and not event.withdrawn:
-                self._tell(Step.SILENT, event, event.served_at + self._ttl)
-
-    def _tell(self, step: Step, event: _Event, at: float) -> None:
-        label = np.array([event.label or [0.0] * self._task.width])
-        steps = Steps(
-            np.array([step], np.uint8), np.array([at]), np.array([event.served_at]), label, np.array([event.weight])
-        )
-        self._learner.learn(
-            steps, Receipts(self._layouts[event.layout], np.frombuffer(event.receipt, np.uint8)[None].copy())
-        )
+        self._pending.expire(now)
 
 
-def _key(id: object) -> str:
-    if not isinstance(id, str | int | np.integer) or id == "":
-        raise UsageError(f"id {id!r} is neither text nor an integer")
-    return text_of(id)
-
-
-def _named(experts: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
+def _named(experts: Mapping[str, Any] | Sequence[Any]) -> dict[str, Expert]:
     if not isinstance(experts, Mapping | list | tuple) or not experts:
         raise UsageError('experts must be a dict or a list of one or more models, as in {"forest": forest}')
-    if isinstance(experts, Mapping):
-        return {str(name): model for name, model in experts.items()}
-    names = [model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__) for model in experts]
+    models = experts.values() if isinstance(experts, Mapping) else experts
+    wrapped = [model if isinstance(model, Expert) else Expert(model) for model in models]
+    names = list(map(str, experts)) if isinstance(experts, Mapping) else [expert.default_name for expert in wrapped]
     numbered = [name if names.count(name) == 1 else f"{name}-{place}" for place, name in enumerate(names)]
-    return dict(zip(numbered, experts, strict=True))
+    return dict(zip(numbered, wrapped, strict=True))
 
 
 def _task(kind: TaskKind, classes: tuple[str, ...], outputs: int) -> Task:
@@ -246,14 +278,3 @@ def _task(kind: TaskKind, classes: tuple[str, ...], outputs: int) -> Task:
     if not isinstance(outputs, int) or outputs < 1 or (outputs > 1 and kind != "regression"):
         raise UsageError('outputs is the length of the target, from 1 up, for task="regression" and no other')
     return Task(kind, classes, outputs)
-
-
-def _settings(keywords: dict[str, Any]) -> LearnerSettings:
-    try:
-        return LearnerSettings.model_validate(keywords)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        unknown = problem["type"] == "extra_forbidden"
-        message = "there is no such setting; see [learner] in the config reference" if unknown else problem["msg"]
-        key = ".".join(map(str, problem["loc"])) or "learner"
-        raise UsageError(f"{key}: {message.removeprefix('Value error, ')}") from None

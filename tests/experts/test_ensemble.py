@@ -1,18 +1,27 @@
 import doctest
+import json
 import re
 import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import pandas
 import pytest
+import xgboost
+from pyod.models.knn import KNN
+from river import anomaly, linear_model, preprocessing
+from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.svm import LinearSVC
+from typer.testing import CliRunner
 
-from reweigh.experts import Ensemble, StateError, UsageError
+from reweigh.experts import Ensemble, Expert, StateError, UsageError
 from reweigh.experts.library import ensemble as module
 from reweigh.experts.segment import segment_hash
+from reweigh.streams import cli
 
 EVENT = {"a": 0.9, "b": 0.2}
 
@@ -59,6 +68,152 @@ def test_a_corrected_label_ends_as_the_last_one_alone_would(rule, labels):
             ensemble.learn("x", label)
     assert corrected.weights == pytest.approx(direct.weights)
     assert [corrected.diagnostics()[key] for key in ("learned", "loss")] == [1, direct.diagnostics()["loss"]]
+
+
+def test_of_two_labels_the_later_in_time_stands_as_in_the_service():
+    ensemble = pair()
+    ensemble.predict(EVENT, "x", time=0)
+    ensemble.learn("x", 1, time=20)
+    ensemble.learn("x", 0, time=10)
+    assert ensemble.explain("x")["label"] == 1
+    ensemble.learn("x", 0)
+    assert ensemble.explain("x")["label"] == 0
+
+
+def test_the_state_of_a_replay_can_be_loaded(tmp_path):
+    rows = [f"{n},{1_700_000_000 + n},{n % 2 * 0.8 + 0.1},0.5,{n % 2}" for n in range(200)]
+    (tmp_path / "log.csv").write_text("\n".join(["id,time,a,b,label", *rows]))
+    arguments = ["replay", tmp_path / "log.csv", "--delay", "5s", "--json", "--save-state", tmp_path / "state"]
+    replayed = json.loads(CliRunner().invoke(cli.app, list(map(str, arguments))).stdout)
+    ensemble = Ensemble(["b", "a"], "binary").load(tmp_path / "state")
+    assert ensemble.weights == pytest.approx(replayed["weights"])
+    ensemble.predict(EVENT, 1)
+    ensemble.learn(1, 1)
+    assert ensemble.diagnostics()["learned"] == 201
+
+
+def losses_by_lag(answers, truth):
+    losses, batches = {}, {}
+    for max_lag in (0, 128):
+        ensemble, errors = Ensemble(["a", "b"], "regression", max_lag=max_lag), []
+        for number, ((a, b), label) in enumerate(zip(answers.tolist(), truth.tolist(), strict=True)):
+            errors.append(ensemble.predict({"a": a, "b": b}, number) - label)
+            ensemble.learn(number, label)
+        losses[max_lag] = np.mean(np.square(errors))
+        batches[max_lag] = len({ensemble.explain(number)["version"] for number in range(len(truth))})
+        assert ensemble.diagnostics()["loss"] == pytest.approx(losses[max_lag])
+    return losses, batches
+
+
+def test_labels_wait_to_be_learned_together_at_little_cost():
+    random = np.random.default_rng(0)
+    truth = random.normal(size=2000)
+    losses, batches = losses_by_lag(truth[:, None] + random.normal(size=(2000, 2)) * [1, 2], truth)
+    assert batches[0] == 2000 > 3 * batches[128]
+    assert losses[128] < 1.02 * losses[0]
+
+
+def test_labels_do_not_wait_where_the_latest_ones_matter():
+    random = np.random.default_rng(0)
+    truth, errors = random.normal(size=1500), random.normal(size=(1500, 2)) * 0.1
+    errors[np.arange(1500), np.arange(1500) // 60 % 2] += 3
+    losses, _ = losses_by_lag(truth[:, None] + errors, truth)
+    assert losses[128] < 1.1 * losses[0]
+
+
+def test_a_frame_is_predicted_and_learned_as_its_rows_would_be():
+    random = np.random.default_rng(0)
+    frame = pandas.DataFrame({"a": random.random(50), "u": random.normal(size=50)}, index=range(100, 150))
+    frame = frame.assign(tx=[f"tx-{n % 49}" for n in range(50)], shop="s", fraud=(frame.u > 0).astype(float))
+    frame["at"] = pandas.date_range("2026-01-01", periods=50, freq="min", tz="UTC")
+    experts = {"a": "a", "linear": LogisticRegression().fit(frame[["u"]], frame.fraud), "half": lambda x: x["a"] / 2}
+    frame.loc[103, "a"] = frame.loc[104, "u"] = frame.loc[[105, 149], "fraud"] = np.nan
+    whole, by_row = (Ensemble(experts, "binary", rule="earcp", max_lag=1000) for _ in range(2))
+    predictions = whole.predict_many(frame, "tx", segment="shop", time="at")
+    expected = {at: by_row.predict(row, row.tx, segment="s", time=row["at"]) for at, row in frame.iterrows()}
+    assert predictions.to_dict() == pytest.approx(expected)
+    assert predictions[149] == predictions[100]
+    assert whole.explain("tx-4")["experts"]["linear"] is None
+
+    with pytest.raises(UsageError, match="not binary"):
+        whole.learn_many(["tx-0", "tx-1"], [1, 2])
+    whole.learn_many(frame.tx, frame.fraud)
+    for row in frame.dropna(subset="fraud").itertuples():
+        by_row.learn(row.tx, row.fraud)
+    assert whole.weights == pytest.approx(by_row.weights)
+    assert whole.diagnostics()["learned"] == 48
+
+
+def test_many_predictions_take_the_shape_of_their_events():
+    classes = pair(task="multiclass", classes=["H", "A"])
+    shown = classes.predict_many(pandas.DataFrame({"a": ["H", None], "b": ["A", None]}, index=["x", "y"]))
+    assert shown.loc["x"].to_dict() == {"H": 0.5, "A": 0.5}
+    assert shown.loc["y"].isna().all()
+    assert pair().predict_many([EVENT, {"a": "0.5"}], [1, 2]).tolist() == pytest.approx([0.55, 0.5])
+    assert pair().predict_many(pandas.DataFrame({"a": [], "b": []}), []).empty
+    for wrong, message in [({"id": "tx"}, "no column 'tx'"), ({"id": [1, 2]}, "a value for each row")]:
+        with pytest.raises(UsageError, match=message):
+            pair().predict_many([EVENT], **wrong)
+
+
+POINTS = pandas.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["card age", "v"])
+USUAL, ODD = {"card age": 0.0, "v": 0.0}, {"card age": 9.0, "v": 9.0}
+
+
+def taught(model, labels=None):
+    for row, x in enumerate(POINTS.to_dict("records")):
+        model.learn_one(x) if labels is None else model.learn_one(x, labels[row])
+    return model
+
+
+def test_a_detector_needs_a_scale_and_then_ranks_outliers_high():
+    forest = IsolationForest(n_estimators=10, random_state=0).fit(POINTS)
+    for detector in (forest, taught(preprocessing.StandardScaler() | anomaly.LocalOutlierFactor())):
+        with pytest.raises(UsageError, match=r"not probabilities.*Expert\(model, quantile="):
+            Ensemble([detector], "binary")
+        ensemble = Ensemble([Expert(detector, quantile="high")], "binary", rule="mean")
+        ensemble.predict_many(POINTS[:100] + 0.01)
+        assert ensemble.predict(USUAL) < 0.8 < 0.98 < ensemble.predict(ODD)
+
+
+def test_a_pyod_detector_answers_with_its_own_probability_or_on_a_scale():
+    detector, rows = KNN().fit(POINTS.to_numpy()), np.array([[0.0, 0.0], [9.0, 9.0]])
+    own = Ensemble([detector], "binary", rule="mean")
+    assert [own.predict(row) for row in rows] == detector.predict_proba(rows)[:, 1].tolist()
+    scaled = Ensemble([Expert(detector, range=(0, 20), features=list(POINTS))], "binary", rule="mean")
+    assert scaled.predict_many([USUAL, ODD]) == pytest.approx(detector.decision_function(rows) / 20)
+
+
+def test_boosters_and_river_models_answer_with_probabilities():
+    labels = (POINTS["card age"] > 0).to_numpy()
+    light = lightgbm.train({"objective": "binary", "verbose": -1}, lightgbm.Dataset(POINTS, labels), 3)
+    extreme = xgboost.train({"objective": "binary:logistic"}, xgboost.DMatrix(POINTS, labels), 3)
+    online = taught(preprocessing.StandardScaler() | linear_model.LogisticRegression(), labels.tolist())
+    ensemble = Ensemble({"light": light, "extreme": extreme, "online": online}, "binary", rule="mean")
+    row = POINTS[:1]
+    expected = {
+        "light": light.predict(row)[0],
+        "extreme": extreme.predict(xgboost.DMatrix(row))[0],
+        "online": online.predict_proba_one(row.iloc[0].to_dict())[True],
+    }
+    ensemble.predict(row.iloc[0].to_dict(), "dict")
+    ensemble.predict(row.iloc[0], "series")
+    ensemble.predict_many(row[["v", "card age"]], ["frame"])
+    for id_ in ("dict", "series", "frame"):
+        assert ensemble.explain(id_)["experts"] == pytest.approx(expected)
+    assert Ensemble([light], "binary", rule="mean").predict(row.to_numpy()[0]) == expected["light"]
+    regressor = taught(preprocessing.StandardScaler() | linear_model.LinearRegression(), POINTS.v)
+    assert Ensemble([regressor], "regression", rule="mean").predict(ODD) == regressor.predict_one(ODD)
+
+
+def test_a_model_may_be_fitted_later_a_classifier_may_give_a_class_and_a_shadow_has_no_weight():
+    later, labels = LogisticRegression(), POINTS.v > 0
+    ensemble = Ensemble([LinearSVC().fit(POINTS, labels), Expert(later, shadow=True)], "binary", rule="mean")
+    assert ensemble.predict(POINTS[:1], 1) == float(labels[0])
+    later.fit(POINTS, labels)
+    assert ensemble.predict(POINTS[:1], 2) == float(labels[0])
+    answers = [ensemble.explain(id_)["experts"]["LogisticRegression"] for id_ in (1, 2)]
+    assert answers == [None, later.predict_proba(POINTS[:1])[0, 1]]
 
 
 def test_a_loaded_ensemble_goes_on_as_the_saved_one_does(tmp_path):

@@ -15,6 +15,11 @@ from reweigh.experts.adapters.settings import EstimatorSettings, PickleSettings
 from reweigh.experts.errors import UsageError
 
 
+class NotFitted(UsageError):
+    def __init__(self) -> None:
+        super().__init__("the model is not fitted; call fit first")
+
+
 def is_estimator(model: Any) -> bool:
     return hasattr(model, "__sklearn_tags__") and hasattr(model, "fit")
 
@@ -32,7 +37,7 @@ def describe_estimator(model: Any, settings: EstimatorSettings) -> Estimator:
     try:
         require("sklearn.utils.validation", "sklearn").check_is_fitted(model)
     except AttributeError:
-        raise UsageError("the model is not fitted; call fit first") from None
+        raise NotFitted from None
     names = [str(name) for name in getattr(model, "feature_names_in_", ())]
     booster = _booster_in(model)
     described = partial(
