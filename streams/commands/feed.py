@@ -1,6 +1,6 @@
 """`reweigh feed`: a file's rows into Kafka."""
 
-import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,23 +8,27 @@ from typer import Argument, Exit, Option
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.settings import parse_duration
+from reweigh.streams.commands.file_options import reads_a_file
 from reweigh.streams.config import load_config
+from reweigh.streams.files.options import FileOptions
 
 if TYPE_CHECKING:
     from reweigh.streams.kafka.commands.feed import Feed
-    from reweigh.streams.spool import Spool
+    from reweigh.streams.kafka.commands.spool import Spool
 
 
+@reads_a_file
 def feed(
+    options: FileOptions,
     config: Annotated[Path, Argument(help="The ensemble's config.")],
-    file: Annotated[Path, Argument(help="CSV, Parquet or JSON Lines, with an id column and, usually, a label column.")],
+    file: Annotated[Path, Argument(help="CSV, xlsx, Parquet or JSON Lines, with ids and, usually, labels.")],
     delay: Annotated[str, Option(metavar="D", help="Real time between sending an event and its label.")] = "0s",
     rate: Annotated[float | None, Option(metavar="N", help="Rows a second. [default: no limit]")] = None,
 ) -> None:
     """Send a file's rows as events, oldest first, and its labels later.
 
-    The columns label, label_time and label_weight go into the label, never the event. A label_time is sent as the
-    label's time, which orders corrections; only --delay decides when a label is sent.
+    The label, its time and its weight go into the label, never the event. Its time orders corrections; only --delay
+    and --delay-rows decide when it is sent. Fields are named as in the config.
     """
     try:
         seconds = parse_duration(delay)
@@ -35,18 +39,18 @@ def feed(
     ensemble = load_config(config)
 
     from reweigh.streams.kafka.commands.feed import Feed
-    from reweigh.streams.spool import spooled
+    from reweigh.streams.kafka.commands.spool import spooled
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the reader's temporary files go
     sender = Feed(ensemble, seconds, rate)
-    with spooled(file, ensemble) as spool:
+    with spooled(file, options, ensemble) as spool:
+        print(*spool.notes, sep="\n", file=sys.stderr)
         if not _send(sender, spool):
             print(f"Stopped after {sender.sent}. Feeding the file again is safe: repeats change nothing.")
             raise Exit(130)
     print(f"Sent {sender.sent.events:,} events to {ensemble.events_topic}", end=" ")
-    print(f"and {sender.sent.labels:,} labels to {ensemble.label_topics[0]}.")
+    print(f"and {sender.sent.labels:,} labels to {', '.join(spool.label_topics or ensemble.label_topics[:1])}.")
     if not spool.labels:
-        print("The file has no labels. They are read from the column named label.")
+        print("The file has no labels. Name their column with --label, or their file with --labels.")
     elif seconds >= ensemble.labels.ttl:
         print("The labels came too late to count, as --delay is not under labels.ttl.")
 

@@ -7,10 +7,14 @@ from typer import Argument, Option
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.task import TaskKind
+from reweigh.streams.commands.file_options import reads_a_file
+from reweigh.streams.files.options import FileOptions
 
 
+@reads_a_file
 def init(
-    file: Annotated[Path | None, Argument(help="A sample of your events: CSV, Parquet or JSON Lines.")] = None,
+    options: FileOptions,
+    file: Annotated[Path | None, Argument(help="A sample of your events: CSV, xlsx, Parquet or JSON Lines.")] = None,
     out: Annotated[Path, Option(metavar="CONFIG", help="Where to write it.")] = Path("reweigh.toml"),
     name: Annotated[str | None, Option(help="The ensemble's name. [default: from the file's]")] = None,
     task: Annotated[TaskKind | None, Option(help="The task, if the labels suggest the wrong one.")] = None,
@@ -20,10 +24,12 @@ def init(
     from reweigh.streams.draft.sample import draft_from
     from reweigh.streams.draft.text import Draft, name_for, render, summary
 
-    if file and out.exists() and file.exists() and out.samefile(file):
+    if not file and options != FileOptions():
+        raise UsageError("these options describe a sample file; give one, as in reweigh init history.csv")
+    if any(path and out.exists() and path.exists() and out.samefile(path) for path in (file, options.labels)):
         raise UsageError(f"--out is the sample itself, {out}; name another file")
     name = name or name_for(file)
-    draft = draft_from(file, name, task) if file else Draft.blank(name, task or "binary")
+    draft = draft_from(file, name, task, options) if file else Draft.blank(name, task or "binary")
     text = render(draft)
     try:
         with out.open("w" if force else "x", encoding="utf-8") as config:
@@ -32,4 +38,4 @@ def init(
         raise UsageError(f"{out} exists already; name another file with --out, or replace it with --force") from None
     except OSError as error:
         raise UsageError(f"cannot write {out}: {error.strerror}; name another file with --out") from None
-    print(summary(draft, out, file))
+    print(summary(draft, out, file, options))

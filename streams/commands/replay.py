@@ -9,11 +9,15 @@ from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.settings import LearnerSettings, RuleName
 from reweigh.experts.settings import parse_duration
 from reweigh.experts.task import TaskKind
+from reweigh.streams.commands.file_options import reads_a_file
 from reweigh.streams.config import Config, Silence, load_config
+from reweigh.streams.files.options import FileOptions
 
 
+@reads_a_file
 def replay(
-    file: Annotated[Path, Argument(help="CSV, Parquet or JSON Lines, with id, time, label and a column per expert.")],
+    options: FileOptions,
+    file: Annotated[Path, Argument(help="CSV, xlsx, Parquet or JSON Lines: a row per event, a column per expert.")],
     config: Annotated[Path | None, Option(help="Run this config's experts and rule on a file of features.")] = None,
     experts: Annotated[str | None, Option(metavar="A,B", help="Use only these experts.")] = None,
     delay: Annotated[str | None, Option(metavar="D", help="How late a label with no label_time is, as in 7d.")] = None,
@@ -21,6 +25,9 @@ def replay(
     silence: Annotated[Silence | None, Option(help="What no label by the ttl means. [default: unknown]")] = None,
     ttl: Annotated[str | None, Option(metavar="D", help="How late a label may be. [default: no limit]")] = None,
     task: Annotated[TaskKind | None, Option(help="The task, if the labels suggest the wrong one.")] = None,
+    alert_rate: Annotated[
+        float | None, Option(metavar="R", help="Measure recall in this top share of events, as in 0.004.")
+    ] = None,
     out: Annotated[Path | None, Option(metavar="CSV", help="Write each event's prediction and weights.")] = None,
     report: Annotated[Path | None, Option(metavar="HTML", help="Write a page of plots and tables.")] = None,
     save_state: Annotated[Path | None, Option(metavar="FILE", help="Write the state, for run --start-from.")] = None,
@@ -31,6 +38,12 @@ def replay(
     if experts is not None and not names:
         raise UsageError("--experts names nobody; list them, as in --experts model_a,model_b")
     delay_seconds, ttl_seconds = _seconds("--delay", delay), _seconds("--ttl", ttl)
+    if options.delay_rows is not None:
+        if delay is not None:
+            raise UsageError("--delay and --delay-rows both say when labels arrive; keep one")
+        delay_seconds = float(options.delay_rows)
+    if alert_rate is not None and not 0 < alert_rate < 1:
+        raise UsageError("--alert-rate is a share of events between 0 and 1, as in --alert-rate 0.004")
     if ttl_seconds == 0:
         raise UsageError("--ttl must be more than zero, as in --ttl 90d")
     ensemble = _ensemble(config, names, task) if config else None
@@ -48,18 +61,20 @@ def replay(
     from reweigh.streams.replay.summary import summarise
 
     targets = {"--out": out, "--report": report, "--save-state": save_state}
-    outputs.check_targets(filter(None, (file, config)), {option: path for option, path in targets.items() if path})
+    outputs.check_targets(
+        filter(None, (file, config, options.labels)), {option: path for option, path in targets.items() if path}
+    )
     timing = Timing(delay_seconds, ttl_seconds, silence)
-    with terminal.working() as stage:
+    with terminal.working() as step:
         if ensemble:
-            stream = ask_stream(file, timing, ensemble, stage("Asking the experts"))
-            done = run(stream, settings, ensemble.shadows, ensemble.folder, stage("Learning"))
+            stream = ask_stream(file, timing, ensemble, step("Asking the experts"), options)
+            done = run(stream, settings, ensemble.shadows, ensemble.folder, step("Learning"))
         else:
-            stage("Reading")
-            done = run(read_stream(file, timing, names, task), settings, progress=stage("Learning"))
-        stage("Comparing")
+            step("Reading")
+            done = run(read_stream(file, timing, names, task, options), settings, progress=step("Learning"))
+        step("Comparing")
         scored = score(done)
-        summary = summarise(done, scored)
+        summary = summarise(done, scored, alert_rate)
     if out:
         outputs.write(out, outputs.predictions_csv(done))
     if report:

@@ -9,11 +9,12 @@ from itertools import islice
 
 from rich.console import Console
 
+from reweigh.streams.config import Config
 from reweigh.streams.demo.screen import Show, print_summary, screen
 from reweigh.streams.demo.script import Script
 from reweigh.streams.demo.stage import Stage, failure, staged
 from reweigh.streams.demo.story import PREFIX, Story
-from reweigh.streams.kafka.commands.feed import Feed, Pair
+from reweigh.streams.kafka.commands.feed import Feed, FeedStep
 from reweigh.streams.kafka.commands.predictions import follow_predictions
 from reweigh.streams.kafka.state.published import follow_status
 
@@ -55,7 +56,8 @@ async def _perform(stage: Stage, story: Story, show: Show, stopped: Callable[[],
             async for status in statuses:
                 story.status = status
 
-    tasks = [asyncio.create_task(job) for job in (feed.send(_pairs(story)), hear_predictions(), hear_status())]
+    steps = _steps(story, stage.config)
+    tasks = [asyncio.create_task(job) for job in (feed.send(steps), hear_predictions(), hear_status())]
     try:
         while not (story.finished or stopped()):
             await asyncio.sleep(FRAME_SECONDS)
@@ -71,11 +73,12 @@ async def _perform(stage: Stage, story: Story, show: Show, stopped: Callable[[],
         await asyncio.wait(tasks, timeout=2)
 
 
-def _pairs(story: Story) -> Iterator[Pair]:
+def _steps(story: Story, config: Config) -> Iterator[FeedStep]:
     script = story.script
-    for number, (pair, fraud) in enumerate(islice(script.transactions(PREFIX, SEED), script.events)):
+    for number, (payment, fraud) in enumerate(islice(script.transactions(PREFIX, SEED), script.events)):
         story.note_sending(number, fraud, time.monotonic())
-        yield pair if number < script.labelled else pair._replace(label=b"")
+        step = payment.step(config)
+        yield step if number < script.labelled else step._replace(label=None)
 
 
 @contextmanager

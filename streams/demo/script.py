@@ -4,17 +4,30 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import orjson
 
+from reweigh.streams.config import Config
 from reweigh.streams.demo.transactions import flip_device_risk, simulate
-from reweigh.streams.kafka.commands.feed import Pair
+from reweigh.streams.kafka.commands.feed import FeedRecord, FeedStep
 
 MODELS = ("network", "stumps", "logistic", "bayes")
 BEST = MODELS[0]
 PATIENCE = "250ms"
+
+
+class Payment(NamedTuple):
+    """An id, and its event and label as JSON."""
+
+    key: bytes
+    event: bytes
+    label: bytes
+
+    def step(self, config: Config) -> FeedStep:
+        event = FeedRecord(config.events_topic, self.key, self.event, [])
+        return FeedStep(event, FeedRecord(config.label_topics[0], self.key, self.label, []))
 
 
 @dataclass(frozen=True)
@@ -44,7 +57,7 @@ class Script:
     def broken(self) -> range:
         return range(round(0.4 * self.events), round(0.7 * self.events))
 
-    def transactions(self, prefix: str, seed: int) -> Iterator[tuple[Pair, bool]]:
+    def transactions(self, prefix: str, seed: int) -> Iterator[tuple[Payment, bool]]:
         """Yield transactions, round after round, each with whether it is fraud. Ids count up from 0 after `prefix`."""
         random, numbers = np.random.default_rng(seed), count()
         while True:
@@ -55,4 +68,4 @@ class Script:
                     fields = flip_device_risk(fields)
                 id_ = f"{prefix}{number}"
                 event = orjson.dumps({"id": id_, "time": time.time(), **fields})
-                yield Pair(id_.encode(), event, orjson.dumps({"id": id_, "label": int(fraud)})), fraud
+                yield Payment(id_.encode(), event, orjson.dumps({"id": id_, "label": int(fraud)})), fraud

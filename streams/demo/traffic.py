@@ -19,11 +19,11 @@ def main() -> None:
     parser.add_argument("config", type=Path)
     path = parser.parse_args().config
     # After a restart, old ids would be dropped as repeats.
-    pairs = (pair for pair, _ in SCRIPT.transactions(f"tx-{uuid.uuid4().hex[:8]}-", seed=time.time_ns()))
+    payments = SCRIPT.transactions(f"tx-{uuid.uuid4().hex[:8]}-", seed=time.time_ns())
     try:
         feed = Feed(load_config(path), SCRIPT.delay, SCRIPT.rate)
         print(f"Sending {SCRIPT.rate} simulated transactions a second to {feed.config.events_topic}.", flush=True)
-        asyncio.run(feed.send_until_stopped(pairs))
+        asyncio.run(feed.send_until_stopped(payment.step(feed.config) for payment, _ in payments))
     except UsageError as error:
         parser.exit(2, f"reweigh: {error}\n")
 

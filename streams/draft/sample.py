@@ -2,56 +2,58 @@
 
 import math
 import re
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 
 from reweigh.experts.errors import UsageError
+from reweigh.experts.learning.settings import MAX_EXPERTS
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.settings import SECONDS_PER
+from reweigh.experts.spelling import code_of
 from reweigh.experts.task import Task, TaskKind
-from reweigh.streams.config import EventSettings
 from reweigh.streams.draft.text import Draft
-from reweigh.streams.files.answers import Experts, infer, off_scale, read_answers
-from reweigh.streams.files.log import WITHDRAWN, Log, Roles, find_roles, read_log, refuse_any
-from reweigh.streams.files.spelling import BLANKS
-from reweigh.streams.files.table import Table, open_table
+from reweigh.streams.files.answers import ExpertColumns, blank_codes, infer, read_answers
+from reweigh.streams.files.description import describe
+from reweigh.streams.files.doubts import ID_NAME, check_wide, doubts, off_scale
+from reweigh.streams.files.labels import label_words, read_labels
+from reweigh.streams.files.log import Log, read_log
+from reweigh.streams.files.options import FileOptions, listed
+from reweigh.streams.files.source import MADE_AT, MADE_FOR, LogSource, open_source
+from reweigh.streams.files.table import plain
 
-TIME_NAMES = ("time", "timestamp", "event_time", "created_at", "datetime", "date", "ts")
-ID_NAME = re.compile(r"(?i:[\s_.-]id)$|[a-z]I[dD]$")
+TIME_NAMES = ("time", "timestamp", "eventtime", "createdat", "datetime", "date", "ts", "ds")
 SCORE_NAME = re.compile(r"score|risk|prob|percent|pct", re.IGNORECASE)
 NEARLY_ALL = 0.95
 FEWEST_LABELS = 30
 CENTURY = 36500 * SECONDS_PER["d"]
 
 
-def draft_from(path: Path, name: str, kind: TaskKind | None) -> Draft:
-    with open_table(path) as table:
-        time = next(filter(None, map(table.find, TIME_NAMES)), "time")
-        roles = find_roles(table, EventSettings(id=_id_column(table), time=time, segment="segment"))
-        task, candidates = _task(table, roles, kind)
-        log = read_log(table, roles, task)
-        if roles.time and not np.isnan(log.time).all():
-            untimed = log.is_event & np.isnan(log.time)
-            refuse_any(table, roles.time, untimed, "is no time; fill it in, or remove the row if it is no event")
+def draft_from(path: Path, name: str, kind: TaskKind | None, options: FileOptions) -> Draft:
+    with open_source(path, options) as opened:
+        source = _with_likely_roles(opened)
+        roles = source.roles
+        task, candidates = _task(source, kind)
+        if candidates:
+            check_wide(source, list(candidates))
+        log = read_log(source, task)
         delay = _longest_delay(log)
         draft = Draft(name, task, id=roles.id, time=roles.time, segment=roles.segment, ttl=_ttl(delay))
-        for expert, columns in candidates.items():
-            if not ID_NAME.search(expert):
-                _place(draft, expert, read_answers(table, task, columns), log if roles.label else None)
+        draft.label_fields, draft.notes = _label_fields(source, task), describe(source, log)
+        _sort_columns(draft, source, candidates, log)
     if task.kind == "binary" and (log.label == 1).any() and not (log.label == 0).any():
         draft.silence = "negative"
         draft.notes.append("Every label is positive, so an event with none by its ttl is taken to be negative.")
     if draft.features:
-        names = ", ".join(map(repr, draft.features[:20])) + (", …" if draft.features[20:] else "")
-        draft.notes.append(f"Off the label's scale, so not experts: {names}.")
+        draft.notes.append(f"Off the label's scale, so not experts: {listed(draft.features, 20)}.")
     if not draft.experts:
         draft.notes.append("No column holds answers, so the config expects a function score in models.py.")
     if not roles.id:
-        draft.notes.append("No column is an id; events need one. Name its field in events.id.")
+        draft.notes.append("No column is an id; events need one. Name it with --id, or its field in events.id.")
     if not roles.label:
-        draft.notes.append("No column is called label, which replay needs; check the task.")
+        draft.notes.append("No column is called label, which replay needs; name it with --label, and check the task.")
     if draft.ttl:
         draft.notes.append(f"The slowest label took {timedelta(seconds=round(delay))}; the ttl allows twice that.")
     else:
@@ -59,39 +61,96 @@ def draft_from(path: Path, name: str, kind: TaskKind | None) -> Draft:
     return draft
 
 
-def _id_column(table: Table) -> str:
-    """Failing a column called id, the first such as `transaction_id` with a different value in each row."""
-    if table.find("id"):
-        return "id"
-    named = filter(ID_NAME.search, table.columns)
-    return next((column for column in named if len(set(table.texts(column)) - {None}) == table.rows), "id")
+def _with_likely_roles(source: LogSource) -> LogSource:
+    """A draft is there to be checked, so it takes the usual names of an id and a time that replay would ask about."""
+    table, roles = source.table, source.roles
+    named = filter(ID_NAME.search, source.spare_columns[:100])
+    unique = (
+        column for column in named if table.count_distinct([column]) == table.rows and not table.blank([column]).any()
+    )
+    made_at, made_for = source.guess("time", MADE_AT), source.guess("time", MADE_FOR)
+    time = roles.time or (made_at if made_for else source.guess("time", TIME_NAMES))
+    label_time = roles.label_time or (made_for if time and time == made_at else None)
+    label = roles.label or source.guess("label", ("label",))
+    roles = roles._replace(id=roles.id or next(unique, None), time=time, label=label, label_time=label_time)
+    return replace(source, roles=roles, label_id=source.label_id or (roles.id and source.labels.find(roles.id)))
 
 
-def _task(table: Table, roles: Roles, kind: TaskKind | None) -> tuple[Task, Experts]:
+def _task(source: LogSource, kind: TaskKind | None) -> tuple[Task, ExpertColumns]:
     """Unlike a log for replay, a sample may hold features beside answers or in their place, and no labels."""
-    numeric = [column for column in table.columns if column not in roles and table.kind(column) == "number"]
-    if not roles.label:
-        if kind == "multiclass":
-            raise UsageError(f"{table.path} has no column 'label' to take the classes from; give the truth that name")
+    table, label = source.table, source.roles.label
+    numeric = [column for column in source.long_experts or source.spare_columns if table.kind(column) == "number"]
+    if not label:
+        if kind == "multiclass" or source.options.labels or source.options.positive:
+            source.require("label")
         return Task(kind or "binary"), {column: [column] for column in numeric}
-    words = sorted({text for text in table.texts(roles.label) if text and text.lower() not in (*BLANKS, WITHDRAWN)})
-    textual = table.kind(roles.label) == "text"
+    words = sorted(label_words(source, label))
+    textual = source.labels.kind(label) == "text"
     splits = (column.rpartition(":" if ":" in column or not textual else ".") for column in numeric)
     by_class = [expert.strip() for expert, _, last in splits if expert and last.strip() in words]
-    if not by_class and (kind == "multiclass" or (kind is None and textual and len(words) > 2)):
+    many_words = kind is None and textual and len(words) > 2 and not source.options.positive
+    if not by_class and (kind == "multiclass" or many_words):
         return Task("multiclass", tuple(words)), {}
-    return infer(table, roles, by_class, kind)
+    return infer(source, by_class, kind, most=math.inf)
 
 
-def _place(draft: Draft, name: str, answers: Floats, log: Log | None) -> None:
+def _label_fields(source: LogSource, task: Task) -> dict[str, str | list[str]]:
+    """Name the fields that differ from a label's usual ones, and list its codes if they are not 0 and 1."""
+    roles = source.roles
+    columns = {
+        "id": source.label_id if source.options.labels else None,
+        "label": roles.label,
+        "time": roles.label_time,
+        "weight": roles.label_weight,
+    }
+    usual = {"id": "id", "label": "label", "time": "labeltime", "weight": "labelweight"}
+    fields: dict[str, str | list[str]] = {
+        key: column for key, column in columns.items() if column and plain(column) != usual[key]
+    }
+    if task.kind == "binary" and roles.label:
+        words = {word.lower() for word in label_words(source, roles.label)}
+        if source.options.positive or not words <= {"0", "1", "true", "false"}:
+            labels, _ = read_labels(source, task)
+            meanings = dict(zip(source.labels.texts(roles.label), labels[:, 0].tolist(), strict=True))
+            for key, meaning, given in (
+                ("positive", 1, source.options.positive),
+                ("negative", 0, source.options.negative),
+            ):
+                if codes := {*given, *(text for text, value in meanings.items() if value == meaning)}:
+                    fields[key] = sorted(set(map(code_of, codes)))
+    return fields
+
+
+def _sort_columns(draft: Draft, source: LogSource, candidates: ExpertColumns, log: Log) -> None:
+    """File each column under experts, features or neither."""
+    labels = log.label[: source.table.rows]
+    answers = {}
+    for name, columns in candidates.items():
+        values = read_answers(source.table, draft.task, columns)
+        values[np.isin(values, codes := blank_codes(values, labels))] = np.nan
+        if source.long_experts or not ID_NAME.search(name):
+            _place(draft, name, values, labels if source.roles.label else None)
+        if draft.experts[-1:] == [name]:
+            answers[name] = values
+            draft.notes += [f"{name!r} holds {code:.12g}; if that means no answer, send null." for code in codes]
+        if len(answers) > MAX_EXPERTS:
+            raise UsageError(f"{source.table.path} has over {MAX_EXPERTS} columns of answers; give a sample with fewer")
+    if draft.task.kind == "binary" and not (labels == 0).any():
+        labels = np.nan_to_num(labels)
+    for name, reason in ({} if source.long_experts else doubts(answers, labels, draft.task)).items():
+        draft.experts.remove(name)
+        draft.notes.append(f"{name!r} {reason}, so it is no expert.")
+
+
+def _place(draft: Draft, name: str, answers: Floats, labels: Floats | None) -> None:
     """File a column under experts or features. In doubt it is a feature, as the user can say otherwise."""
     values = answers[np.isfinite(answers)]
     if draft.task.kind == "regression":
-        is_expert = log is None or not (off_scale(answers, log.label, draft.task) or _misses(answers, log.label))
+        is_expert = labels is None or not (off_scale(answers, labels, draft.task) or _misses(answers, labels))
     else:
-        is_expert = bool(np.count_nonzero((values >= 0) & (values <= 1)) >= NEARLY_ALL * values.size)
+        is_expert = bool(np.count_nonzero((values >= 0) & (values < 1.001)) >= NEARLY_ALL * values.size)
         # Where no column is called label, one of zeros and ones may well be the truth.
-        is_expert = is_expert and (log is not None or not np.isin(values, (0, 1)).all())
+        is_expert = is_expert and (labels is not None or not np.isin(values, (0, 1)).all())
     (draft.experts if is_expert else draft.features).append(name)
     if not is_expert and draft.task.kind == "binary" and SCORE_NAME.search(name) and 1 < values.max(initial=0) <= 100:
         draft.scores.append(name)

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from reweigh.experts.errors import UsageError
 from reweigh.experts.task import Task, TaskKind
 from reweigh.streams.config import Config, Silence
+from reweigh.streams.files.options import FileOptions
 
 
 @dataclass
@@ -28,6 +29,8 @@ class Draft:
     id: str | None = "id"
     time: str | None = "time"
     segment: str | None = None
+    label_fields: dict[str, str | list[str]] = field(default_factory=dict)
+    """The keys of `[labels]` that say how the sample's labels are written."""
     ttl: str | None = None
     silence: Silence = "unknown"
     notes: list[str] = field(default_factory=list)
@@ -61,7 +64,7 @@ def render(draft: Draft) -> str:
     return text
 
 
-def summary(draft: Draft, out: Path, sample: Path | None) -> str:
+def summary(draft: Draft, out: Path, sample: Path | None, options: FileOptions) -> str:
     config = shlex.quote(str(out))
     lines = [
         f"Wrote {config}.",
@@ -71,9 +74,16 @@ def summary(draft: Draft, out: Path, sample: Path | None) -> str:
         *([f"  silence  {draft.silence}"] if draft.task.kind == "binary" else []),
         *draft.notes,
     ]
-    command = f"replay {shlex.quote(str(sample))} --config {config}" if sample else f"run {config}"
-    delay = " --delay 1d" if sample and not draft.ttl else ""
-    return "\n".join([*lines, f"Check it, then try: reweigh {command}{delay}"])
+    command = ["replay", str(sample), "--config", str(out)] if sample else ["run", str(out)]
+    # A config has no keys for these, as they describe a file and not a topic.
+    layout = [("--labels", options.labels), ("--long", ",".join(options.long or ()))]
+    layout += [("--time-format", options.time_format), *(("--missing", code) for code in options.missing)]
+    if options.delay_rows is not None:
+        layout.append(("--delay-rows", str(options.delay_rows)))
+    elif sample and not draft.ttl:
+        layout.append(("--delay", "1d"))
+    command += [word for option, value in layout if value for word in (option, str(value))]
+    return "\n".join([*lines, f"Check it, then try: reweigh {shlex.join(command)}"])
 
 
 def _value(value: str | list[str] | tuple[str, ...]) -> str:

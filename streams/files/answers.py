@@ -6,44 +6,50 @@ from collections.abc import Sequence
 import numpy as np
 
 from reweigh.experts.errors import UsageError
+from reweigh.experts.learning.settings import MAX_EXPERTS
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task, TaskKind
-from reweigh.streams.files.log import WITHDRAWN, Roles
-from reweigh.streams.files.spelling import BLANKS
+from reweigh.streams.files.labels import FILE_TRUTHS, label_words
+from reweigh.streams.files.options import Ambiguous, listed
+from reweigh.streams.files.source import LogSource
+from reweigh.streams.files.spelling import WITHDRAWN
 from reweigh.streams.files.table import Table, plain
 
-MOSTLY = 0.55
-"""A little over half, so that a model which breaks half-way through a file is still an expert."""
-FAR_RANGES = 5
-FAR_SMALLER = 100
+BLANK_CODES = [sign * (10**digits - end) for digits in range(2, 10) for end in (1, 0.1, 0.01) for sign in (-1, 1)]
+"""99, 999.9, -9999 and the like."""
+FAR_RANGES = 10
 
-Experts = dict[str, list[str]]
+ExpertColumns = dict[str, list[str]]
 """Each expert's column, or its column for each class."""
 
 
-def infer(table: Table, roles: Roles, named: Sequence[str] = (), kind: TaskKind | None = None) -> tuple[Task, Experts]:
-    """Every numeric column with no other role is an expert, unless some are named."""
-    if not roles.label:
-        raise UsageError(f"{table.path} has no column 'label', only {_some(table.columns)}; give the truth that name")
-    kinds = {column: table.kind(column) for column in table.columns if column not in roles}
+def infer(
+    source: LogSource, named: Sequence[str] = (), kind: TaskKind | None = None, most: float = MAX_EXPERTS
+) -> tuple[Task, ExpertColumns]:
+    """Return the task, and the columns that could be experts: those that are named, or else the numeric ones."""
+    source.require("label")
+    table, label = source.table, source.roles.label or ""
+    kind = kind or ("binary" if source.options.positive else None)
+    kinds = {column: table.kind(column) for column in source.long_experts or source.spare_columns}
     numeric = [column for column in kinds if kinds[column] in ("number", "empty")]
-    if kind in (None, "multiclass") and (by_class := _by_class(table, roles.label, numeric)):
+    if kind in (None, "multiclass") and (by_class := _by_class(source, label, numeric)):
         loose = [column for column in numeric if not any(column in columns.values() for columns in by_class.values())]
         if loose and not named:
-            raise UsageError(f"{table.path}: column {loose[0]!r} names no class; list the experts in --experts")
-        return _multiclass(table, {name: by_class[name] for name in _chosen(table, list(by_class), named)})
-    label_kind = table.kind(roles.label)
-    if kind == "multiclass" or (label_kind == "text" and not _words(table, roles.label) <= {"0", "1", "true", "false"}):
+            raise Ambiguous(f"{table.path}: column {loose[0]!r} names no class", "--experts", ",".join(by_class))
+        return _multiclass(table, {name: by_class[name] for name in _chosen(table, list(by_class), named, most)})
+    label_kind = source.labels.kind(label)
+    words = label_words(source, label) if label_kind == "text" or kind == "multiclass" else []
+    if kind == "multiclass" or (not kind and len({FILE_TRUTHS.get(word.lower(), word.lower()) for word in words}) > 2):
         raise UsageError(
-            f"{table.path}: column {roles.label!r} holds {_some(sorted(_words(table, roles.label)))}; write 0 and 1 "
-            "or numbers, or give each expert a column for each class, named as in model:CLASS"
+            f"{source.labels.path}: column {label!r} holds {listed(sorted(words))}; say which is 1 with --positive, "
+            "or give each expert a column for each class, named as in model:CLASS"
         )
     usable = [column for column in kinds if kinds[column] == "list"] if label_kind == "list" else numeric
-    experts = {column: [column] for column in _chosen(table, list(kinds) if named else usable, named)}
+    experts = {column: [column] for column in _chosen(table, list(kinds) if named else usable, named, most)}
     if label_kind == "list":
-        first = next(text for text in table.texts(roles.label) if text and text.startswith("["))
+        first = next(text for text in source.labels.texts(label) if text and text.startswith("["))
         return Task("regression", outputs=first.count(",") + 1), experts
-    return Task(kind or _scalar_kind(table, roles.label, experts)), experts
+    return Task(kind or ("binary" if words else _scalar_kind(source, label, list(experts)))), experts
 
 
 def read_answers(table: Table, task: Task, columns: list[str]) -> Floats:
@@ -53,42 +59,48 @@ def read_answers(table: Table, task: Task, columns: list[str]) -> Floats:
     return np.column_stack([table.numbers(column) for column in columns])
 
 
-def off_scale(answers: Floats, labels: Floats, task: Task) -> bool:
-    """Say whether most answers could not be meant as predictions of these labels."""
-    answers, labels = answers[np.isfinite(answers)], labels[np.isfinite(labels)]
-    if task.kind != "regression":
-        return bool(np.count_nonzero((answers < 0) | (answers > 1)) > MOSTLY * answers.size)
-    if not labels.size:
-        return False
-    low, high = np.quantile(labels, [0.01, 0.99])
-    reach = FAR_RANGES * ((high - low) or np.ptp(labels) or abs(high) or np.inf)
-    # Zero is a forecast on any scale, but the hour of the day is no forecast of a load in the thousands.
-    tiny = (answers != 0) & (np.abs(answers) * FAR_SMALLER < np.quantile(np.abs(labels), 0.05))
-    far = (answers < low - reach) | (answers > high + reach) | tiny
-    return bool(np.count_nonzero(far) > MOSTLY * answers.size)
+def blank_codes(values: Floats, labels: Floats) -> list[float]:
+    """Return the codes such as -9999 that lie far from these values' and labels' others, and so stand for a blank."""
+    codes = np.unique(values[np.isin(values, BLANK_CODES)])
+    if not codes.size:
+        return []
+    others = np.concatenate([values.ravel(), labels.ravel()])
+    others = others[np.isfinite(others) & ~np.isin(others, BLANK_CODES)]
+    if others.size < 10:
+        return []
+    low, high, reach = others.min(), others.max(), FAR_RANGES * np.ptp(others)
+    return [code for code in codes.tolist() if code < 0 <= low or code < low - reach or code > max(high + reach, 100)]
 
 
-def _scalar_kind(table: Table, label: str, experts: Experts) -> TaskKind:
-    labels = table.numbers(label, skip=table.says(label, WITHDRAWN))
-    labels = labels[~np.isnan(labels)]
-    if ((labels == 0) | (labels == 1)).all():
+def _scalar_kind(source: LogSource, label: str, experts: list[str]) -> TaskKind:
+    labels = source.labels.numbers(label, skip=source.labels.says(label, WITHDRAWN))
+    values = np.unique(labels[~np.isnan(labels)])
+    if np.isin(values, (0, 1)).all():
         return "binary"
+    if (values != np.round(values)).any():
+        return "regression"
+    answers = list(map(source.table.numbers, experts))
+    shares = [
+        column for column in answers if np.nanmin(column, initial=0) >= 0 and np.nanmax(column, initial=0) < 1.001
+    ]
+    if len(values) == 2 and shares:
+        problem = f"{source.labels.path}: column {label!r} holds {values[0]:g} and {values[1]:g}; say which is 1"
+        raise Ambiguous(f"{problem}, or give --task regression", "--positive", f"{values[1]:g}")
+    models, rest = divmod(len(shares), len(values))
+    by_class = models and not rest and np.nanmax(np.abs(np.sum(shares, axis=0) - models), initial=0) < 0.03 * models
+    by_name = len(labels) > 10 * len(values) and all(np.isin(a[~np.isnan(a)], values).all() for a in answers)
+    if by_class or (by_name and len(values) <= 10):
+        raise UsageError(
+            f"{source.labels.path}: the {len(values)} values of column {label!r} look like classes; name each expert's "
+            f"probabilities as in model:{values[0]:g} and list them in --experts, or give --task regression"
+        )
     # Whole labels beside nothing but probabilities are a binary task with a stray label, which is then reported.
-    probabilities = all(_within_unit(table.numbers(column)) for (column,) in experts.values())
-    return "binary" if probabilities and (labels == np.round(labels)).all() else "regression"
+    return "binary" if len(shares) == len(answers) else "regression"
 
 
-def _within_unit(values: Floats) -> bool:
-    return not ((values < 0) | (values > 1)).any()
-
-
-def _words(table: Table, label: str) -> set[str]:
-    return {text for text in set(table.texts(label)) if text and text.lower() not in (*BLANKS, WITHDRAWN)}
-
-
-def _by_class(table: Table, label: str, columns: list[str]) -> dict[str, dict[str, str]]:
+def _by_class(source: LogSource, label: str, columns: list[str]) -> dict[str, dict[str, str]]:
     """Group `model:CLASS`, or a nested `model.CLASS`, by model; but `model:v2` beside `model:v1` names no class."""
-    for separator in ":." if table.kind(label) == "text" else ":":
+    for separator in ":." if source.labels.kind(label) == "text" else ":":
         grouped: dict[str, dict[str, str]] = defaultdict(dict)
         for column in columns:
             name, found, class_name = column.rpartition(separator)
@@ -96,13 +108,13 @@ def _by_class(table: Table, label: str, columns: list[str]) -> dict[str, dict[st
                 grouped[name.strip()][class_name.strip()] = column
         classes = {class_name.casefold() for group in grouped.values() for class_name in group}
         if len(classes) > 1:
-            words = {word.casefold().removesuffix(".0") for word in _words(table, label)}
+            words = {word.casefold() for word in label_words(source, label)}
             if len(words & classes) * 2 >= len(words):
                 return grouped
     return {}
 
 
-def _multiclass(table: Table, grouped: dict[str, dict[str, str]]) -> tuple[Task, Experts]:
+def _multiclass(table: Table, grouped: dict[str, dict[str, str]]) -> tuple[Task, ExpertColumns]:
     classes = tuple(dict.fromkeys(class_name for group in grouped.values() for class_name in group))
     for name, group in grouped.items():
         if missing := [class_name for class_name in classes if class_name not in group]:
@@ -111,17 +123,16 @@ def _multiclass(table: Table, grouped: dict[str, dict[str, str]]) -> tuple[Task,
     return Task("multiclass", classes), {name: [group[c] for c in classes] for name, group in grouped.items()}
 
 
-def _chosen(table: Table, candidates: list[str], named: Sequence[str]) -> list[str]:
+def _chosen(table: Table, candidates: list[str], named: Sequence[str], most: float) -> list[str]:
     if not candidates:
         raise UsageError(f"{table.path} has no column of answers; add one per expert, or run models with --config")
     chosen = []
     for name in named:
         matches = [name] if name in candidates else [other for other in candidates if plain(other) == plain(name)]
         if len(matches) != 1:
-            raise UsageError(f"--experts: {table.path} has no expert {name!r}; choose from {_some(candidates)}")
+            raise UsageError(f"--experts: {table.path} has no expert {name!r}; choose from {listed(candidates)}")
         chosen += matches
-    return list(dict.fromkeys(chosen)) or candidates
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:12]) + (", …" if len(names) > 12 else "")
+    chosen = list(dict.fromkeys(chosen)) or candidates
+    if len(chosen) > most:
+        raise UsageError(f"{table.path} has {len(chosen):,} experts; list at most {most} in --experts")
+    return chosen

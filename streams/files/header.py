@@ -10,6 +10,8 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from reweigh.streams.files.spelling import BLANKS
+
 DELIMITERS = "\t;|,"
 """Of two that fit equally well the earlier wins, as commas are also found inside numbers and names."""
 NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)?", re.IGNORECASE)
@@ -21,6 +23,8 @@ class Header(NamedTuple):
     names: list[str]
     lines: int
     """How many lines come before the first row of data."""
+    doubled: bool = False
+    """The next row is a header too, as pandas writes for columns with two levels."""
 
 
 def find_header(head: str) -> Header | None:
@@ -30,7 +34,7 @@ def find_header(head: str) -> Header | None:
 
 
 def _fit(head: str, delimiter: str) -> tuple[tuple[bool, int], Header] | None:
-    reader = csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(head, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows: list[Header] = []
     try:
         for cells in reader:
@@ -49,8 +53,16 @@ def _fit(head: str, delimiter: str) -> tuple[tuple[bool, int], Header] | None:
         named = len(names) > usual / 2 or "label" in map(str.lower, names)
         if len(row.names) > 1 and named and _filled_width(row.names) >= usual - 1:
             alike = sum(len(other.names) == len(row.names) for other in rows[position:])
-            return (alike > (len(rows) - position) / 2, len(row.names)), row
+            doubled = position + 2 < len(rows) and _names_numbers(rows[position + 1].names, rows[-1].names)
+            return (alike > (len(rows) - position) / 2, len(row.names)), row._replace(doubled=doubled)
     return None
+
+
+def _names_numbers(upper: list[str], lower: list[str]) -> bool:
+    """Say whether the upper row has words over most of the lower row's numbers."""
+    above = [cell for cell, below in zip(upper, lower, strict=False) if NUMBER.fullmatch(below)]
+    words = [cell for cell in above if cell[:1].isalpha() and cell.lower() not in BLANKS]
+    return len(words) > max(1, len(above) / 2) and not any(map(NUMBER.fullmatch, upper))
 
 
 def _filled_width(cells: list[str]) -> int:

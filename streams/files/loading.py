@@ -1,162 +1,186 @@
 """Loading a file into DuckDB as one table, `cells`, of text: c0, c1, … and, unless it is a CSV, each row's `json`.
 
-DuckDB sees only a private copy under a fixed name, so a user's path is never read as a glob, a URL or SQL.
+DuckDB sees only a copy that has no name in any folder. So a user's path is never read as a glob, a URL or SQL, and
+no copy is left behind, however the process ends.
 """
 
-import bz2
-import gzip
 import io
 import json
-import lzma
 import re
-import sys
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import accumulate, islice
+from operator import is_
 from pathlib import Path
-from typing import IO, Any
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple
 
 import duckdb
+from bs4.dammit import UnicodeDammit
 from duckdb import DuckDBPyConnection
 
 from reweigh.experts.errors import UsageError
+from reweigh.streams.core.codecs.envelopes import MARKERS
+from reweigh.streams.core.codecs.values import BadRecord
 from reweigh.streams.files.header import find_header
+from reweigh.streams.files.unpacking import CELL_BYTES, MAX_GROWTH, SMALL_BYTES, check_growth, unpack
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-MAX_UNPACKED_BYTES = 16 * 2**30
 MAX_COLUMNS = 5000
 MAX_LINE_BYTES = 2**21
 MAX_NESTING = 64
-BLOCK_BYTES = 2**20
+READER_BYTES = 2**28
 JSON_START = re.compile(r'([^\n]*\n)??\s*(\[\s*)?\{\s*["}]')
 """An object on the second line counts too, so that a stray first line is reported as the fault that it is."""
-DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, zstd.ZstdError)
+ENVELOPE = (*MARKERS, "before", "after", "data", "source", "transaction", "ts_ms", "ts_us", "ts_ns")
+EMPTY_ROW = re.compile(rb"\n[ \t,;|]+(?=\n|\Z)")
+COPY_NAME = re.compile(r"/(dev|proc/\w+)/fd/\d+")
+LONG_LINE = f"is over {MAX_LINE_BYTES >> 20} MiB long; write a row a line"
 
-Column = tuple[str, str]
-"""A name, and its JSON pointer, which is empty in a CSV."""
+
+class Heading(NamedTuple):
+    name: str
+    pointer: str = ""
+    """Where the column is in each row's JSON. Empty in a CSV."""
+    in_envelope: bool = False
+    """It describes a record's envelope, or repeats a field that is inside it."""
 
 
-def load(database: DuckDBPyConnection, path: Path, folder: Path) -> list[Column]:
-    copy = folder / "rows"
+Opener = Callable[[dict[str, Any]], dict[str, Any] | None]
+"""Takes a record out of its envelope, or gives None for one that is to be skipped."""
+
+
+def load(database: DuckDBPyConnection, path: Path, opener: Opener) -> tuple[list[Heading], str]:
+    """Return the columns, and the file's format in a few words."""
+    content, size, sheet = unpack(path)
     try:
-        with ExitStack() as stack:
-            source = io.BufferedReader(_unpacked(path, stack))
-            if source.peek(4).startswith(b"PAR1"):
-                with copy.open("wb") as parquet:
-                    _copy(source, parquet, path)
-                return _load_parquet(database, copy, path)
-            with copy.open("w", encoding="utf-8", newline="") as text:
-                _copy(io.TextIOWrapper(source, encoding="utf-8-sig"), text, path)
-        with copy.open(encoding="utf-8") as text:
-            head = text.read(MAX_LINE_BYTES)
+        if content.startswith(b"PAR1"):
+            with _copy(content) as copy:
+                return _load_parquet(database, copy, path, size), "Parquet"
+        content, encoding = _as_utf8(content)
+        head = content[:MAX_LINE_BYTES].decode(errors="ignore")
         if not head.strip():
             raise UsageError(f"{path} is empty")
-        if JSON_START.match(head):
-            layout = "array" if head.lstrip().startswith("[") else "newline_delimited"
-            return _load_json(database, f"from read_json_objects(?, format = '{layout}')", copy, path)
-        return _load_csv(database, head, copy, path)
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text or Parquet; save it as CSV in UTF-8") from None
-    except DAMAGED as error:
-        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+        if "\0" in head:
+            raise UsageError(f"{path} is not text, Parquet or xlsx; save the table as CSV in UTF-8")
+        if sheet or not JSON_START.match(head):
+            return _load_csv(database, content, head, path), f"sheet {sheet!r}" if sheet else f"CSV in {encoding}"
+        layout = "array" if head.lstrip().startswith("[") else "newline_delimited"
+        with _copy(content) as copy:
+            headings = _load_json(database, f"from read_json_objects('{copy}', format = '{layout}')", path, size)
+        return _open_envelopes(database, headings, opener, path, size), "JSON"
+    except OSError as error:
+        raise UsageError(f"cannot copy {path} to the temporary folder: {error.strerror}; set TMPDIR") from None
     except duckdb.Error as error:
-        cause = str(error).split("\n")[0].split("Error: ", 1)[-1].replace(str(copy), str(path))
-        raise UsageError(f"cannot read {path}: {cause}") from None
+        cause = str(error).split("\n")[0].split("Error: ", 1)[-1]
+        raise UsageError(f"cannot read {path}: {COPY_NAME.sub(lambda _: str(path), cause)}") from None
 
 
-def _unpacked(path: Path, stack: ExitStack) -> Any:
-    file = stack.enter_context(path.open("rb"))
-    magic = file.peek(10)
-    if magic.startswith(b"\x1f\x8b"):
-        return gzip.GzipFile(fileobj=file)
-    if magic.startswith(b"BZh") and magic[4:10] == b"1AY&SY":
-        return bz2.BZ2File(file)
-    if magic.startswith(b"\xfd7zXZ"):
-        return lzma.LZMAFile(file)
-    if magic.startswith(b"\x28\xb5\x2f\xfd"):
-        return zstd.ZstdFile(file)
-    if magic.startswith(b"PK\x03\x04"):
-        archive = zipfile.ZipFile(file)
-        members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
-        if len(members) != 1:
-            raise UsageError(f"{path} is a workbook or an archive of several files; save the table as one CSV")
-        try:
-            return stack.enter_context(archive.open(members[0]))
-        except RuntimeError:
-            raise UsageError(f"{path} has a password or an unusual compression; unpack it first") from None
-    return file
+def _as_utf8(content: bytes) -> tuple[bytes, str | None]:
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    text = (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
+    return text.encode(), decoded.original_encoding
 
 
-def _copy(source: IO[Any], target: IO[Any], path: Path) -> None:
-    size = 0
-    while block := source.read(BLOCK_BYTES):
-        size += target.write(block)
-        if size > MAX_UNPACKED_BYTES:
-            raise UsageError(f"{path} is over {MAX_UNPACKED_BYTES >> 30} GiB unpacked; use a part of it")
+@contextmanager
+def _copy(content: bytes) -> Iterator[str]:
+    with TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        yield f"/dev/fd/{file.fileno()}"
 
 
-def _load_csv(database: DuckDBPyConnection, head: str, copy: Path, path: Path) -> list[Column]:
+def _load_csv(database: DuckDBPyConnection, content: bytes, head: str, path: Path) -> list[Heading]:
+    if len(content) > MAX_LINE_BYTES and "\n" not in head:
+        raise UsageError(f"{path}: line 1 {LONG_LINE}")
     header = find_header(head)
     if header is None:
         raise UsageError(f"{path} has no header row; start it with the columns' names, as in id,time,label,model_a")
+    if header.doubled:
+        raise UsageError(f"{path} has a header of several rows; leave one, with a name of its own for each column")
     _check_width(len(header.names), path)
-    with copy.open("r+b") as file:  # Blank out the title and the header, so that no quote in them can swallow a row.
-        above = b"".join(islice(file, header.lines))
-        file.seek(0)
-        file.write(re.sub(rb"[^\n]", b" ", above))
+    # The title and the header are cut off, so that no quote in them can swallow a row.
+    above = sum(map(len, islice(io.BytesIO(content), header.lines)))
     cells = [f"c{position}" for position in range(len(header.names))]
-    types = ", ".join(f"{cell}: 'text'" for cell in cells)
-    database.execute(
-        f"""create table cells as
-        from (
-            select nullif(trim(columns('.*')), '') as "\\0"
-            from read_csv(?, auto_detect = false, header = false, skip = ?, delim = ?, quote = '"', escape = '"',
-                columns = {{{types}}}, max_line_size = {MAX_LINE_BYTES}, store_rejects = true)
-        ) where coalesce({", ".join(cells)}) is not null""",
-        [str(copy), header.lines, header.delimiter],
-    )
-    fault = database.execute(
-        r"""select line, error_type::text from reject_errors
-        where regexp_matches(csv_line, '[^\s,;|]') order by line limit 1"""
-    ).fetchone()
-    if fault:
-        causes = {
-            "MISSING COLUMNS": f"has fewer cells than the header's {len(cells)}; complete it or remove it",
-            "TOO MANY COLUMNS": f"has more cells than the header's {len(cells)}; quote any cell with a separator in it",
-            "UNQUOTED VALUE": "has a quote that is not closed; double any quote inside a quoted cell",
-        }
-        raise UsageError(f"{path}: line {fault[0]} {causes.get(fault[1], f'cannot be read: {fault[1].lower()}')}")
-    return [(name, "") for name in header.names]
+    try:
+        with _copy(EMPTY_ROW.sub(b"\n", content[above - 1 :] if content[above:] else b"")) as copy:
+            database.execute(
+                f"""create table cells as select {", ".join(f"nullif(trim({cell}), '') as {cell}" for cell in cells)}
+                from read_csv(?, auto_detect = false, header = false, delim = ?, quote = '"', escape = '"',
+                    columns = ?, max_line_size = {MAX_LINE_BYTES})
+                where trim(concat({", ".join(cells)})) != ''""",
+                [copy, header.delimiter, dict.fromkeys(cells, "text")],
+            )
+    except duckdb.InvalidInputException as error:
+        if not (line := re.search(r"CSV Error on Line: (\d+)", str(error))):
+            raise
+        fault = _csv_fault(str(error), len(cells))
+        raise UsageError(f"{path}: line {int(line[1]) + header.lines - 1} {fault}") from None
+    return list(map(Heading, header.names))
 
 
-def _load_parquet(database: DuckDBPyConnection, copy: Path, path: Path) -> list[Column]:
+def _csv_fault(message: str, width: int) -> str:
+    if not (found := re.search(r"Expected Number of Columns: \d+ Found: (\d+)", message)):
+        unclosed = "has a quote that is not closed; double any quote inside a quoted cell"
+        return LONG_LINE if "Maximum line size" in message else unclosed
+    if int(found[1]) < width:
+        return f"has fewer cells than the header's {width}; complete it or remove it"
+    return f"has more cells than the header's {width}; quote any cell with a separator in it"
+
+
+def _load_parquet(database: DuckDBPyConnection, copy: str, path: Path, size: int) -> list[Heading]:
     """Nested columns are read as JSON is. Flat ones are cast, which is three times quicker."""
-    schema = database.execute("describe from read_parquet(?)", [str(copy)]).fetchall()
-    if any(kind.startswith(("STRUCT", "MAP", "JSON")) for _, kind, *_ in schema):
-        return _load_json(database, "select to_json(_row) as json from read_parquet(?) _row", copy, path)
-    _check_width(len(schema), path)
+    rows = database.read_parquet(copy)
+    _check_width(len(rows.columns), path)
+    # Parquet writes a million equal values in a few bytes, and a long text once for any number of rows.
+    ((values, pages),) = database.execute(
+        "select sum(greatest(num_values, row_group_num_rows)), sum(total_uncompressed_size) from parquet_metadata(?)",
+        [copy],
+    ).fetchall()
+    check_growth(path, max((values or 0) * CELL_BYTES, pages or 0), size)
+    lengths = ", ".join(_text_bytes(f"#{k}", kind, path) for k, kind in enumerate(rows.types, 1))
+    # DuckDB writes out the text in lists as it reads them, so even measuring it needs a cap on memory.
+    allowed = SMALL_BYTES + MAX_GROWTH * size
+    database.execute(f"set memory_limit = '{READER_BYTES + 2 * allowed} bytes'")
+    try:
+        ((letters,),) = database.execute(f"select sum(list_sum([{lengths}])) from read_parquet(?)", [copy]).fetchall()
+    except duckdb.OutOfMemoryException:
+        letters = 2 * allowed
+    check_growth(path, letters or 0, size)
+    database.execute("reset memory_limit")
+    if any(str(kind).startswith(("STRUCT", "MAP", "JSON")) for kind in rows.types):
+        return _load_json(database, f"select to_json(_row) as json from read_parquet('{copy}') _row", path, size)
     cells = ", ".join(
-        f"nullif(#{k + 1}{'::double' if kind == 'FLOAT' else ''}::text, '') as c{k}"
-        for k, (_, kind, *_) in enumerate(schema)
+        f"nullif(#{k + 1}{'::double' if kind.id == 'float' else ''}::text, '') as c{k}"
+        for k, kind in enumerate(rows.types)
     )
-    database.execute(
-        f"create table cells as select to_json(_row) as json, {cells} from read_parquet(?) _row", [str(copy)]
-    )
-    return list(_leaves({name: None for name, *_ in schema}, ()))
+    database.execute(f"create table cells as select to_json(_row) as json, {cells} from read_parquet(?) _row", [copy])
+    return list(_leaves(dict.fromkeys(rows.columns), ()))
 
 
-def _load_json(database: DuckDBPyConnection, rows: str, copy: Path, path: Path) -> list[Column]:
-    database.execute(f"create table objects as {rows}", [str(copy)])
+def _text_bytes(value: str, kind: Any, path: Path, depth: int = 0) -> str:
+    """Return SQL for the length of all the text inside a value of this type."""
+    if depth > MAX_NESTING:
+        raise UsageError(f"{path} is nested more than {MAX_NESTING} deep; flatten it")
+    if kind.id in ("varchar", "blob"):
+        return f"{'strlen' if kind.id == 'varchar' else 'octet_length'}({value})"
+    if kind.id == "struct":
+        fields = [(f"""({value})['{name.replace("'", "''")}']""", inner) for name, inner in kind.children]
+    elif kind.id in ("list", "map"):
+        fields = [(f"x{depth}" + f"['{name}']" * (kind.id == "map"), inner) for name, inner in kind.children]
+    else:
+        return "0"
+    total = f"list_sum([{', '.join(_text_bytes(*field, path, depth + 1) for field in fields)}])"
+    items = f"map_entries({value})" if kind.id == "map" else value
+    return total if kind.id == "struct" else f"list_sum([{total} for x{depth} in {items}])"
+
+
+def _load_json(database: DuckDBPyConnection, rows: str, path: Path, size: int) -> list[Heading]:
+    database.execute(f"create table objects as {rows}")
     _check_objects(database, path)
-    ((structure,),) = database.execute("select json_group_structure(json) from objects").fetchall()
+    ((structure, count),) = database.execute("select json_group_structure(json), count(*) from objects").fetchall()
     columns = list(_leaves(json.loads(structure or "{}"), ()))
     _check_width(len(columns), path)
+    check_growth(path, count * len(columns) * CELL_BYTES, size)
     if not columns:
         raise UsageError(f"{path} has no rows")
     cells = ", ".join(f"nullif(found[{k + 1}], '') as c{k}" for k in range(len(columns)))
@@ -164,10 +188,29 @@ def _load_json(database: DuckDBPyConnection, rows: str, copy: Path, path: Path) 
         f"""create table cells as
         select json, {cells}
         from (select json, json_extract_string(json, ?) as found from objects where json::text != '{{}}')""",
-        [[pointer for _, pointer in columns]],
+        [[column.pointer for column in columns]],
     )
     database.execute("drop table objects")
     return columns
+
+
+def _open_envelopes(
+    database: DuckDBPyConnection, headings: list[Heading], opener: Opener, path: Path, size: int
+) -> list[Heading]:
+    """Read a dump of a topic as the service reads the topic."""
+    if not any(heading.name.partition(".")[0] in MARKERS for heading in headings):
+        return headings
+    written = [json.loads(text) for (text,) in database.execute("select json from cells").fetchall()]
+    try:
+        opened = list(map(opener, written))
+    except BadRecord as error:
+        raise UsageError(f"{path}: {error}; correct that record") from None
+    if all(map(is_, opened, written)):
+        return headings
+    database.execute("drop table cells")
+    with _copy("\n".join(map(json.dumps, filter(None, opened))).encode()) as copy:
+        headings = _load_json(database, f"from read_ndjson_objects('{copy}')", path, size)
+    return [heading._replace(in_envelope=heading.name.partition(".")[0] in ENVELOPE) for heading in headings]
 
 
 def _check_objects(database: DuckDBPyConnection, path: Path) -> None:
@@ -185,13 +228,13 @@ def _check_objects(database: DuckDBPyConnection, path: Path) -> None:
             raise UsageError(f"{path}: row {row[0]} is nested more than {MAX_NESTING} deep; flatten it")
 
 
-def _leaves(structure: dict[str, Any], above: tuple[str, ...]) -> Iterator[Column]:
+def _leaves(structure: dict[str, Any], above: tuple[str, ...]) -> Iterator[Heading]:
     for key, inner in structure.items():
         keys = (*above, key)
         if isinstance(inner, dict):
             yield from _leaves(inner, keys)
         else:
-            yield ".".join(keys), "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
+            yield Heading(".".join(keys), "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys))
 
 
 def _check_width(columns: int, path: Path) -> None:

@@ -1,43 +1,33 @@
 """What the columns id, time, segment, label, label_time and label_weight say of each row."""
 
 import re
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.segment import segment_hash
+from reweigh.experts.spelling import code_of, without_point
 from reweigh.experts.task import Task
-from reweigh.streams.config import EventSettings
-from reweigh.streams.core.codecs.values import MAX_ID_BYTES, MAX_MAGNITUDE, MAX_WEIGHT
-from reweigh.streams.files.spelling import BLANKS
+from reweigh.streams.core.codecs.values import MAX_ID_BYTES, MAX_WEIGHT
+from reweigh.streams.files.labels import read_labels
+from reweigh.streams.files.options import Ambiguous, listed
+from reweigh.streams.files.source import LogSource
 from reweigh.streams.files.table import Flags, Positions, Table
 
-WITHDRAWN = "withdrawn"
-
-
-class Roles(NamedTuple):
-    """The column that plays each part, if the file has one."""
-
-    id: str | None
-    time: str | None
-    segment: str | None
-    label: str | None
-    label_time: str | None
-    label_weight: str | None
-
-
-def find_roles(table: Table, events: EventSettings | None = None) -> Roles:
-    """With a config, its `[events]` names the first three."""
-    names = (events.id, events.time, events.segment) if events else Roles._fields[:3]
-    return Roles(*(table.find(name) if name else None for name in (*names, *Roles._fields[3:])))
+ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Log:
-    """One entry per row, in the file's order. A row is an event, a label for its id, or both."""
+    """One entry per row, in the file's order. A row is an event, a label for its id, or both.
+
+    The rows of a labels file are joined to their events. Corrections, and labels with no event, follow as extra rows.
+    """
 
     ids: list[str]
     """As written. Row numbers, from 0, if the file has none."""
@@ -50,6 +40,9 @@ class Log:
     withdrawn: Flags
     label_time: Floats
     label_weight: Floats
+    label_rows: Positions | None = None
+    """The row of the labels' table that each label is from."""
+    notes: list[str] = field(default_factory=list)
 
     @property
     def has_label(self) -> Flags:
@@ -65,50 +58,93 @@ class Log:
         return rows[np.argsort(time[rows], kind="stable")]
 
 
-def read_log(table: Table, roles: Roles, task: Task) -> Log:
+def read_log(source: LogSource, task: Task) -> Log:
+    table, roles = source.table, source.roles
     ids = _ids(table, roles.id) if roles.id else list(map(str, range(table.rows)))
-    never = np.full(table.rows, np.nan)
-    time = table.times(roles.time) if roles.time else never
-    label_time = table.times(roles.label_time) if roles.label_time else never
-    label, withdrawn = np.full((table.rows, task.outputs), np.nan), np.zeros(table.rows, dtype=bool)
-    if roles.label:
-        if WITHDRAWN not in task.classes:
-            withdrawn = table.says(roles.label, WITHDRAWN)
-        label = _labels(table, roles.label, task, withdrawn)
-        if roles.label_time:
-            withdrawn |= _retractions(ids, label, label_time, table.says(roles.label, "null"))
-    is_event = ~_only_labels(table, roles, np.isnan(time) & ~np.isnan(label_time))
+    time = np.full(table.rows, np.nan)
+    if source.options.delay_rows is not None:
+        time = np.arange(table.rows, dtype=np.float64)
+    elif roles.time:
+        time = table.times(roles.time)
+    segment = _segments(table, roles.segment) if roles.segment else np.zeros(table.rows, dtype=np.uint64)
+    label, withdrawn = read_labels(source, task)
+    label_rows, notes = np.arange(table.rows), []
+    if source.labels is not table:
+        label_rows, extra_ids, note = _join(source, ids, label)
+        ids, notes = ids + extra_ids, [note]
+
+    def joined(values: NDArray[Any], blank: float, holder: Table = source.labels) -> NDArray[Any]:
+        rows = label_rows if holder is source.labels else np.r_[: table.rows, [-1] * (len(ids) - table.rows)]
+        return np.concatenate([values, np.full((1, *values.shape[1:]), blank, values.dtype)])[rows.astype(np.intp)]
+
+    label, withdrawn = joined(label, np.nan), joined(withdrawn, False)
+    label_time, label_weight = np.full(len(ids), np.nan), np.ones(len(ids))
+    if column := roles.label_weight:
+        label_weight = joined(_weights(source.holder(column), column), 1.0, source.holder(column))
+    if (column := roles.label_time) and source.options.delay_rows is None:
+        label_time = joined(source.holder(column).times(column), np.nan, source.holder(column))
+        if roles.label:
+            withdrawn |= _retractions(ids, label, label_time, joined(source.labels.says(roles.label, "null"), False))
+    is_event = ~_only_labels(source, np.isnan(time) & ~np.isnan(label_time[: table.rows]))
     if roles.time and not np.isnan(time).all():
-        refuse_any(table, roles.time, is_event & np.isnan(time), "is no time; fill it in, or remove the row")
+        table.refuse(roles.time, is_event & np.isnan(time), "is no time; fill it in, or remove the row")
     return Log(
         ids=ids,
-        is_event=is_event,
-        time=time,
-        segment=_segments(table, roles.segment) if roles.segment else np.zeros(table.rows, dtype=np.uint64),
+        is_event=joined(is_event, False, table),
+        time=joined(time, np.nan, table),
+        segment=joined(segment, 0, table),
         label=label,
         withdrawn=withdrawn,
         label_time=label_time,
-        label_weight=_weights(table, roles.label_weight) if roles.label_weight else np.ones(table.rows),
+        label_weight=label_weight,
+        label_rows=label_rows,
+        notes=notes,
     )
 
 
-def refuse_any(table: Table, column: str, faults: Flags, problem: str) -> None:
-    if faults.any():
-        raise table.error(column, int(faults.argmax()), problem)
+def _join(source: LogSource, ids: list[str], label: Floats) -> tuple[Positions, list[str], str]:
+    """Return the labels file's row for each row of the log, or -1; the ids of the extra rows; and what was done."""
+    table, labels, roles = source.table, source.labels, source.roles
+    ours: Sequence[Hashable] = ids
+    if source.label_id:
+        keys, theirs = [source.label_id], cast(Sequence[Hashable], _ids(labels, source.label_id))
+    else:
+        keys = [column for column in labels.columns if column in table.columns and column != roles.label]
+        if not keys:
+            raise Ambiguous(
+                f"{table.path} and {labels.path} have no column in common to join them by", "--id", "COLUMN"
+            )
+        ours, theirs = (list(zip(*(map(code_of, t.texts(key)) for key in keys), strict=True)) for t in (table, labels))
+    first = {key: row for row, key in reversed(list(enumerate(theirs)))}
+    rows = np.fromiter((first.get(key, -1) for key in ours), np.intp, table.rows)
+    if (rows < 0).all():
+        raise UsageError(f"no row of {labels.path} has the same {listed(keys)} as one of {table.path}; check --id")
+    extra = np.setdiff1d(np.arange(labels.rows), rows)
+    note = f"Labels are from {labels.path}, joined by {listed(keys)}."
+    if source.label_id and roles.label_time and source.holder(roles.label_time) is labels:
+        return np.r_[rows, extra], [str(theirs[row]) for row in extra], note
+    earlier = label[[first[key] for key in theirs]]
+    changed = np.asarray(~np.isclose(label, earlier, rtol=0, atol=0, equal_nan=True).all(axis=1))
+    labels.refuse(keys[0], changed, "already has another label; keep one, or order them by id and --label-time")
+    if unmatched := len(first.keys() - set(ours)):
+        note += f" {unmatched:,} of them have no event, so they do not count."
+    return rows, [], note
 
 
 def _ids(table: Table, column: str) -> list[str]:
-    ids = [text or "" for text in table.texts(column)]
+    ids = [without_point(text) if text and text.endswith(".0") else text or "" for text in table.texts(column)]
     sizes = np.fromiter(map(len, map(str.encode, ids)), np.intp, len(ids))
-    refuse_any(table, column, (sizes == 0) | (sizes > MAX_ID_BYTES), f"is no id; write 1 to {MAX_ID_BYTES} bytes")
+    table.refuse(column, (sizes == 0) | (sizes > MAX_ID_BYTES), f"is no id; write 1 to {MAX_ID_BYTES} bytes")
+    rounded = np.fromiter(("+" in name and bool(ROUNDED_ID.fullmatch(name)) for name in ids), np.bool_, len(ids))
+    table.refuse(column, rounded, "is an id that was rounded as a number; export the ids as text")
     return ids
 
 
-def _only_labels(table: Table, roles: Roles, untimed: Flags) -> Flags:
-    if not roles.time or not untimed.any():
-        return np.zeros(table.rows, dtype=bool)
-    numeric = [column for column in table.columns if column not in roles and table.kind(column) in ("number", "list")]
-    return untimed & table.blank(numeric)
+def _only_labels(source: LogSource, untimed: Flags) -> Flags:
+    if not source.roles.time or not untimed.any():
+        return np.zeros_like(untimed)
+    numeric = [column for column in source.spare_columns if source.table.kind(column) in ("number", "list")]
+    return untimed & source.table.blank(numeric)
 
 
 def _retractions(ids: list[str], label: Floats, label_time: Floats, null: Flags) -> Flags:
@@ -131,38 +167,10 @@ def _segments(table: Table, column: str) -> NDArray[np.uint64]:
 
 def _as_sent(text: str | None) -> object:
     """Read a cell as the service would find it in JSON, so that saved state knows its segments there."""
-    return {"true": True, "false": False}.get(text or "", re.sub(r"^(-?\d+)\.0$", r"\1", text or ""))
+    return {"true": True, "false": False}.get(text or "", text)
 
 
 def _weights(table: Table, column: str) -> Floats:
     weights = table.numbers(column)
-    refuse_any(table, column, (weights < 0) | (weights > MAX_WEIGHT), f"is no weight; write 0 to {MAX_WEIGHT:g}")
+    table.refuse(column, (weights < 0) | (weights > MAX_WEIGHT), f"is no weight; write 0 to {MAX_WEIGHT:g}")
     return np.nan_to_num(weights, nan=1.0)
-
-
-def _labels(table: Table, column: str, task: Task, withdrawn: Flags) -> Floats:
-    if task.classes:
-        return _classes(table, column, task, withdrawn)[:, None]
-    if task.outputs > 1:
-        labels = table.vectors(column, task.outputs, skip=withdrawn)
-    else:
-        labels = table.numbers(column, skip=withdrawn)[:, None]
-    if task.kind == "binary":
-        impossible = ~np.isnan(labels) & (labels != 0) & (labels != 1)
-        refuse_any(table, column, impossible[:, 0], "is not a binary label; write 0, 1, false or true")
-    refuse_any(table, column, np.abs(labels).max(axis=1) > MAX_MAGNITUDE, f"is beyond ±{MAX_MAGNITUDE:g}; correct it")
-    return labels
-
-
-def _classes(table: Table, column: str, task: Task, withdrawn: Flags) -> Floats:
-    exact = {name: float(position) for position, name in enumerate(task.classes)}
-    # A column of integers with blanks in it comes out of pandas as 1.0, 2.0.
-    loose = dict.fromkeys(("", *BLANKS), np.nan) | {
-        name.casefold() + tail: position for name, position in exact.items() for tail in ("", ".0")
-    }
-    texts = table.texts(column)
-    positions = {text: exact.get(text or "", loose.get((text or "").casefold(), -1.0)) for text in set(texts)}
-    labels = np.fromiter(map(positions.__getitem__, texts), np.float64, len(texts))
-    labels[withdrawn] = np.nan
-    refuse_any(table, column, labels < 0, f"is not one of the classes {list(task.classes[:20])}; correct it")
-    return labels

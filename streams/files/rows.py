@@ -1,89 +1,52 @@
-"""A file's rows as the events and labels that a config's topics would carry."""
+"""A file's rows as the events that a config's topic would carry."""
 
 import math
 from collections.abc import Iterator
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from reweigh.experts.errors import UsageError
-from reweigh.experts.task import Task
+from reweigh.experts.adapters.fields import Event, getter
 from reweigh.streams.config import Config
 from reweigh.streams.core.codecs.values import BadRecord, read_time
-from reweigh.streams.files.log import Log, Roles, find_roles, read_log
-from reweigh.streams.files.table import BATCH_ROWS, Positions, Table
-
-Record = dict[str, Any]
-
-
-class Row(NamedTuple):
-    id: str
-    event: Record | None
-    """None if the row brings only a label."""
-    time: float | None
-    label: Record | None
-    """As sent to a labels topic. None if no label came; a withdrawal has `"label": None`."""
-    label_time: float | None
+from reweigh.streams.files.log import Log
+from reweigh.streams.files.source import LogSource
+from reweigh.streams.files.table import BATCH_ROWS, Positions, Table, plain
 
 
-def read_rows(table: Table, config: Config) -> Iterator[Row]:
-    """Check the whole file, then return its rows, oldest first."""
-    roles = find_roles(table, config.events)
-    if not roles.id:
-        raise UsageError(f"{table.path} has no column {config.events.id!r}; add one, or name another in events.id")
-    task = config.target
-    log = read_log(table, roles, task)
-    order = log.in_time_order()
-    events = chain.from_iterable(read_events(table, roles, log, config, order))
-    columns = (
-        np.arange(table.rows),
-        log.is_event,
-        log.time,
-        log.has_label,
-        log.label,
-        log.label_time,
-        log.label_weight,
+def read_events(source: LogSource, log: Log, config: Config, rows: Positions) -> Iterator[list[Event]]:
+    """Yield these rows in batches, with fields named as in the config, and with nothing that gives the label away."""
+    table, roles, events = source.table, source.roles, config.events
+    answers = [expert.field for expert in config.field_experts.values()]
+    columns = {field: table.find(field) for field in (*config.learner.context_fields, *events.carry, *answers)}
+    columns |= {events.id: roles.id, events.time: roles.time} | (
+        {events.segment: roles.segment} if events.segment else {}
     )
-    parts = (order[start : start + BATCH_ROWS] for start in range(0, len(order), BATCH_ROWS))
-    cells = chain.from_iterable(zip(*(column[part].tolist() for column in columns), strict=True) for part in parts)
-
-    def rows() -> Iterator[Row]:
-        for event, (row, is_event, time, has_label, value, label_time, weight) in zip(events, cells, strict=True):
-            label: Record | None = None
-            if has_label:
-                label = {"id": event.get(config.events.id, log.ids[row]), "label": _written(value, task)}
-                if not math.isnan(label_time):
-                    label["time"] = label_time
-                if weight != 1:
-                    label["weight"] = weight
-            yield Row(log.ids[row], event if is_event else None, _known(time), label, _known(label_time))
-
-    return rows()
-
-
-def read_events(table: Table, roles: Roles, log: Log, config: Config, rows: Positions) -> Iterator[list[Record]]:
-    """Yield these rows in batches, with fields spelt as in the config, and with nothing that gives the label away."""
-    id_field, time_field = config.events.id, config.events.time
-    answers = [expert.field for expert in config.experts.values() if expert.field]
-    fields = [id_field, time_field, config.events.segment, *config.learner.context_fields, *answers]
-    names: dict[str, str | None] = {
-        column: field for field in filter(None, fields) if (column := table.find(field)) and column != field
-    }
-    names |= dict.fromkeys(filter(None, (roles.label, roles.label_time, roles.label_weight)))
-    by_class = {field: columns for field in answers if (columns := class_columns(table, field, config.classes))}
-    batches = table.records(rows, names)
-    for start, batch in zip(range(0, len(rows), BATCH_ROWS), batches, strict=True):
+    renamed = {field: getter(column) for field, column in columns.items() if column and column != field}
+    respelt = [column for field in renamed if plain(column := columns[field] or "") == plain(field)]
+    secret = {*filter(None, (roles.label, roles.label_time, roles.label_weight)), "label"} - {roles.time, roles.id}
+    secret |= {name for name in table.envelope for column in secret if name.endswith(f".{column}")}
+    by_class = {field: found for field in answers if (found := class_columns(table, field, config.classes))}
+    get_id, get_time = getter(events.id), getter(events.time)
+    for start, batch in zip(range(0, len(rows), BATCH_ROWS), table.records(rows), strict=True):
         part = rows[start : start + BATCH_ROWS]
         for event, row, time in zip(batch, part.tolist(), log.time[part].tolist(), strict=True):
-            written = event.get(id_field)
-            if written is not None and not (type(written) is int and abs(written) < 2**63):
-                event[id_field] = log.ids[row]
-            if event.get(time_field) is not None and not _reads_as(event[time_field], time):
-                event[time_field] = _known(time)
-            for field, columns in by_class.items():
-                _gather_classes(event, field, columns)
+            values = {field: get(event) for field, get in renamed.items()}
+            for column in (*secret, *respelt):
+                _remove(event, column)
+            event |= values
+            written = get_id(event)
+            if roles.id and written != log.ids[row] and not (type(written) is int and abs(written) < 2**63):
+                event[events.id] = log.ids[row]
+            if roles.time and source.options.delay_rows is None and not _reads_as(get_time(event), time):
+                event[events.time] = None if math.isnan(time) else time
+            for field, found in by_class.items():
+                _gather_classes(event, field, found)
         yield batch
+
+
+def _remove(record: Any, path: str) -> None:
+    if isinstance(record, dict) and record.pop(path, record) is record and "." in path:
+        outer, _, inner = path.partition(".")
+        _remove(record.get(outer), inner)
 
 
 def class_columns(table: Table, field: str, classes: tuple[str, ...]) -> dict[str, str]:
@@ -92,7 +55,7 @@ def class_columns(table: Table, field: str, classes: tuple[str, ...]) -> dict[st
     return {name: column for name, column in found.items() if column}
 
 
-def _gather_classes(event: Record, field: str, columns: dict[str, str]) -> None:
+def _gather_classes(event: Event, field: str, columns: dict[str, str]) -> None:
     shares = {name: event.pop(column) for name, column in columns.items() if column in event}
     if any(share is not None for share in shares.values()):
         event[field] = shares
@@ -104,15 +67,3 @@ def _reads_as(written: object, time: float) -> bool:
         return abs(read_time(written) - time) < 1e-3
     except BadRecord:
         return False
-
-
-def _known(time: float) -> float | None:
-    return None if math.isnan(time) else time
-
-
-def _written(label: list[float], task: Task) -> object:
-    if math.isnan(label[0]):
-        return None
-    if task.kind == "regression":
-        return label if task.outputs > 1 else label[0]
-    return task.classes[int(label[0])] if task.classes else int(label[0])

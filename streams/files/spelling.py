@@ -5,11 +5,23 @@ from reweigh.streams.core.codecs.values import MILLISECONDS_FROM
 BLANKS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-")
 """What tools write for a missing number or time. In an id or a segment they are text: NA is Namibia."""
 
+WITHDRAWN = "withdrawn"
+
 GAPS = " \u00a0\u202f\u2019"
 DAY_FIRST = ("%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y")
 MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y")
 UNAMBIGUOUS = ("%Y%m%d", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y", "%Y-%m-%d")
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S %z", "T%H%M%SZ")
+DATES_IN_DIGITS = {
+    "%Y": r"(19|20)\d\d",
+    "%Y%m": r"(19|20)\d\d(0[1-9]|[1-4]\d|5[0-3])",
+    "%Y%m%d": r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])",
+}
+DATES_IN_DIGITS |= {
+    "%Y%m%d%H%M%S"[: 8 + 2 * parts]: DATES_IN_DIGITS["%Y%m%d"] + r"([01]\d|2[0-3])" + r"[0-5]\d" * parts
+    for parts in range(3)
+}
+"""Formats whose dates would also pass for epoch seconds, with their patterns. A month may be a week, up to 53."""
 
 
 def _number(name: str, mark: str, group: str) -> str:
@@ -40,7 +52,8 @@ create macro from_epoch(number) as case
     when abs(number) >= {MILLISECONDS_FROM} then number / 1e3
     else number end;
 create macro from_iso(cell) as
-    if(regexp_matches(cell, '^\d{{4}}[-/]'), epoch_us(try_cast(cell as timestamptz)) / 1e6, null);
+    if(regexp_matches(cell, '^\d{{4}}[-/]'),
+    epoch_us(try_cast(if(strlen(cell) = 7, cell || '-01', cell) as timestamptz)) / 1e6, null);
 {_date("day_first", DAY_FIRST + UNAMBIGUOUS)}
 {_date("month_first", MONTH_FIRST + UNAMBIGUOUS)}
 """

@@ -2,12 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import compress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import duckdb
@@ -16,17 +14,20 @@ from numpy.typing import NDArray
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.steps import Floats
-from reweigh.streams.files.loading import load
-from reweigh.streams.files.spelling import MACROS
+from reweigh.streams.files.loading import Heading, Opener, load
+from reweigh.streams.files.options import Ambiguous, FileOptions
+from reweigh.streams.files.spelling import DATES_IN_DIGITS, MACROS
 
-Kind = Literal["number", "boolean", "list", "text", "empty"]
+ColumnKind = Literal["number", "boolean", "list", "text", "empty"]
 Flags = NDArray[np.bool_]
 Positions = NDArray[np.intp]
 
 INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.\d+")
 """What pandas and R call a column that has no name."""
-KIND_SAMPLE = 10_000
+SAMPLE_ROWS = 10_000
+SAMPLE_CELLS = 300_000
 BATCH_ROWS = 2048
+ANY_NUMBER = "coalesce(try_cast(cell as double), with_point(cell), with_comma(cell))"
 
 
 def plain(name: str) -> str:
@@ -35,74 +36,73 @@ def plain(name: str) -> str:
 
 
 @contextmanager
-def open_table(path: Path) -> Iterator["Table"]:
-    with TemporaryDirectory(prefix="reweigh-") as folder:
-        settings: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": folder,
-        }
-        with duckdb.connect(config=settings) as database:
-            database.execute("set enable_progress_bar = false; set global TimeZone = 'UTC';" + MACROS)
-            try:
-                yield Table(database, path, load(database, path, Path(folder)))
-            except RuntimeError as error:
-                if str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C.
-                    raise KeyboardInterrupt from None
-                raise
+def open_table(path: Path, options: FileOptions, opener: Opener) -> Iterator["Table"]:
+    settings: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "temp_directory": "",  # Rows that were spilt to disk would outlive a killed process.
+        "disabled_optimizers": "common_subexpressions",  # It takes seconds over thousands of columns.
+    }
+    with duckdb.connect(config=settings) as database:
+        database.execute("set enable_progress_bar = false; set global TimeZone = 'UTC';" + MACROS)
+        try:
+            yield Table(database, path, *load(database, path, opener), options)
+        except (MemoryError, duckdb.OutOfMemoryException):
+            raise UsageError(f"{path} does not fit in memory; use a part of it") from None
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C.
+                raise KeyboardInterrupt from None
+            raise
 
 
 class Table:
     """Rows are in the file's order, and messages count them from 1, without the header and empty rows."""
 
-    def __init__(self, database: duckdb.DuckDBPyConnection, path: Path, columns: list[tuple[str, str]]) -> None:
-        self.path = path
-        self._database = database
+    def __init__(
+        self, database: duckdb.DuckDBPyConnection, path: Path, headings: list[Heading], form: str, options: FileOptions
+    ) -> None:
+        self.path, self.form = path, form
+        self._database, self._options = database, options
         self._cells: dict[str, str] = {}
-        self._pointers = {name: pointer for name, pointer in columns if pointer}
-        for position, (name, _) in enumerate(columns):
-            if name in self._cells:
-                raise UsageError(f"{path} has two columns named {name!r}; rename or remove one")
-            if not INDEX_NAME.fullmatch(name):
-                self._cells[name] = f"c{position}"
+        self._pointers = {heading.name: heading.pointer for heading in headings if heading.pointer}
+        self._file_rows: Positions | None = None
+        for position, heading in enumerate(headings):
+            name = heading.name or f"Unnamed: {position}"
+            if name in self._cells and not INDEX_NAME.fullmatch(name):
+                raise UsageError(f"{path} has two columns named {name!r} in its header; rename or remove one")
+            self._cells[name] = f"c{position}"
+        self.envelope = {heading.name for heading in headings if heading.in_envelope}
+        self.columns = [name for name in self._cells if not INDEX_NAME.fullmatch(name) and name not in self.envelope]
+        """Nested fields are named as in the config: `scores.rules`. `find` also gives unnamed and envelope columns."""
         self.rows: int = self._one("count(*)")[0]
         if not self.rows:
             raise UsageError(f"{path} has a header but no rows")
-
-    @property
-    def columns(self) -> list[str]:
-        """Nested fields are named as in the config: `scores.rules`."""
-        return list(self._cells)
 
     def find(self, name: str) -> str | None:
         """Return the column of this name, whatever its case and spacing."""
         if name in self._cells:
             return name
-        found = [column for column in self._cells if plain(column) == plain(name)]
+        found = self._spellings.get(plain(name), [])
         if len(found) > 1:
             raise UsageError(f"{self.path}: both {found[0]!r} and {found[1]!r} could be {name!r}; rename one")
         return found[0] if found else None
 
-    def kind(self, column: str) -> Kind:
+    def kind(self, column: str) -> ColumnKind:
         """Say what most of a column's first cells hold, blanks aside."""
-        cell = self._cells[column]
-        sample = f"(select {cell} from cells where {cell} is not null limit {KIND_SAMPLE})"
-        if self._one(f"count_if(isfinite(try_cast({cell} as double))) * 2 > count(*)", sample)[0]:
-            return "number"
-        filled, numbers, truths, lists = self._one(
-            f"""count(*), count(coalesce(try_cast({cell} as double), with_point({cell}), with_comma({cell}))),
-            count(truth({cell})), count_if({cell} like '[%]')""",
-            f"(select {cell} from cells where not is_blank({cell}) limit {KIND_SAMPLE})",
-        )
-        if not filled:
-            return "empty"
-        if numbers * 2 >= filled:
-            return "number"
-        return "boolean" if truths == filled else "list" if lists == filled else "text"
+        return self._kinds.get(column, "empty")
 
     def texts(self, column: str) -> list[str | None]:
         """Return the cells as they are written."""
         return self._array(self._cells[column]).tolist()
+
+    def words(self, column: str) -> list[str]:
+        """Return the distinct cells that are not blank, the commonest first."""
+        cell = self._cells[column]
+        query = f"select {cell} from cells where not is_blank({cell}) group by all order by count(*) desc, {cell}"
+        return [word for (word,) in self._database.execute(query).fetchall()]
+
+    def count_distinct(self, columns: list[str]) -> int:
+        return self._one(f"count(distinct row({', '.join(self._cells[column] for column in columns)}))")[0]
 
     def cell(self, column: str, row: int) -> str | None:
         return self._one(self._cells[column], f"cells where rowid = {row}")[0]
@@ -132,13 +132,21 @@ class Table:
 
     def times(self, column: str) -> Floats:
         """Return epoch seconds, and NaN for blanks. A date with no zone is in UTC."""
-        cell = self._cells[column]
-        problem = "is not a time; write epoch seconds or ISO 8601, such as 2026-01-31T12:00:00Z"
-        (compact,) = self._one(
-            rf"bool_and(regexp_full_match({cell}, '(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])'))",
-            f"(select {cell} from cells where not is_blank({cell}) limit {KIND_SAMPLE})",
+        cell, written = self._cells[column], self._options.time_format
+        problem = "is not a time; write epoch seconds or ISO 8601, such as 2026-01-31T12:00:00Z, or give --time-format"
+        usual = f"coalesce(from_epoch({self._number(column)}), from_iso({cell}))"
+        if written:
+            formatted = usual if written == "%s" else self._formatted(cell, written)
+            return self._checked(column, formatted, f"does not fit --time-format {written}; correct either", None)
+        matches = ", ".join(
+            rf"bool_and(regexp_full_match({cell}, '{each}(\.0)?'))" for each in DATES_IN_DIGITS.values()
         )
-        usual = "null::double" if compact else f"coalesce(from_epoch({self._number(column)}), from_iso({cell}))"
+        fits = self._one(matches, f"(select {cell} from cells where not is_blank({cell}) limit {SAMPLE_ROWS})")
+        if digits := next((each for each, fit in zip(DATES_IN_DIGITS, fits, strict=True) if fit), None):
+            if digits == "%Y%m%d":
+                return self._checked(column, self._formatted(cell, digits), problem, None)
+            doubt = self.error(column, int(self.blank([column]).argmin()), "could be a date, or epoch seconds (%s)")
+            raise Ambiguous(str(doubt), "--time-format", digits)
         times = self._array(f"if(is_blank({cell}), 'nan'::double, {usual})")
         if not np.ma.is_masked(times):
             if _spreadsheet_days(times):
@@ -150,47 +158,110 @@ class Table:
             f"cells where {usual} is null and not is_blank({cell})",
         )
         if days == months and differing is not None:
-            raise self.error(column, differing, "could have the day or the month first; write dates as 2026-01-31")
+            doubt = self.error(column, differing, "could have the day or the month first")
+            raise Ambiguous(str(doubt), "--time-format", _day_first_format(self.cell(column, differing) or ""))
         return self._checked(column, by_day if days >= months else by_month, problem, None)
 
-    def records(self, rows: Positions, names: Mapping[str, str | None]) -> Iterator[list[dict[str, Any]]]:
-        """Yield these rows as dicts, in batches. `names` renames columns; one renamed to None is left out."""
-        kept = {name: column for column in self._cells if (name := names.get(column, column))}
-        selection = "json" if self._pointers else ", ".join(map(self._typed, kept.values())) or "null"
+    def records(self, rows: Positions) -> Iterator[list[dict[str, Any]]]:
+        """Yield these rows as dicts, in batches."""
+        selection = "json" if self._pointers else ", ".join(self._typed()) or "null"
         with self._database.cursor() as cursor:
             cursor.register("wanted", {"row": rows, "place": np.arange(len(rows))})
             cursor.execute(f"select {selection} from wanted join cells on cells.rowid = wanted.row order by place")
             while batch := cursor.fetchmany(BATCH_ROWS):
                 if self._pointers:
-                    yield [_renamed(json.loads(text, parse_constant=lambda _: None), names) for (text,) in batch]
+                    yield [json.loads(text, parse_constant=lambda _: None) for (text,) in batch]
                 else:
-                    yield [dict(zip(kept, values, strict=False)) for values in batch]
+                    yield [dict(zip(self.columns, values, strict=False)) for values in batch]
+
+    def erase(self, codes: Iterable[str], columns: Iterable[str]) -> None:
+        """Blank the cells of these columns that hold one of the codes, however a number is written."""
+        number = "coalesce(try_cast({0} as double), with_comma({0}))"
+        coded = "{0} in $codes or " + number + " in [try_cast(code as double) for code in $codes]"
+        given = {"codes": list(codes)}
+        for column, (count,) in self._each(f"count_if({coded.format('cell')})", columns, parameters=given).items():
+            if count:
+                cell, pointer = self._cells[column], self._pointers.get(column)
+                patch = json.dumps(_nested(pointer)).replace("'", "''") if pointer else None
+                erased = f", json = json_merge_patch(json, '{patch}')" if patch else ""
+                self._database.execute(f"update cells set {cell} = null{erased} where {coded.format(cell)}", given)
+
+    def varies(self, keys: list[str], columns: Iterable[str]) -> list[str]:
+        """Return the columns that have more than one value among rows with the same keys."""
+        groups = ", ".join(self._cells[key] for key in keys)
+        query = "(select 1 from cells group by {0} having min({1}) != max({1}))"
+        return [column for column in columns if self._one("count(*)", query.format(groups, self._cells[column]))[0]]
+
+    def widened(self, keys: list[str], expert: str, answer: str, experts: list[str]) -> "Table":
+        """Make one row of those with the same keys, with a column for each expert. This table is then spent."""
+        kept = [column for column in self._cells if column not in (expert, answer)]
+        cells = [f"arg_min({self._cells[column]}, rowid)" for column in kept]
+        cells += [f"max({self._cells[answer]}) filter ({self._cells[expert]} = ?)"] * len(experts)
+        self._database.execute(
+            f"""create or replace table cells as
+            select min(rowid) as file_row, {", ".join(f"{cell} as c{k}" for k, cell in enumerate(cells))}
+            from cells group by {", ".join(f"cells.{self._cells[key]}" for key in keys)} order by file_row""",
+            experts,
+        )
+        wide = Table(self._database, self.path, list(map(Heading, kept + experts)), self.form, self._options)
+        wide._file_rows = wide._array("file_row")
+        return wide
+
+    def refuse(self, column: str, faults: Flags, problem: str) -> None:
+        if faults.any():
+            raise self.error(column, int(faults.argmax()), problem)
 
     def error(self, column: str, row: int, problem: str) -> UsageError:
         written = self.cell(column, row)
         shown = "a blank" if written is None else repr(written[:60])
-        return UsageError(f"{self.path}: row {row + 1}, column {column!r}: {shown} {problem}")
+        number = (row if self._file_rows is None else self._file_rows[row]) + 1
+        return UsageError(f"{self.path}: row {number}, column {column!r}: {shown} {problem}")
 
-    def _typed(self, column: str) -> str:
-        """Give a CSV's cell the type that it would have in JSON. Codes such as 007, and card numbers, stay text."""
-        cell, kind = self._cells[column], self.kind(column)
-        if kind in ("text", "empty"):
-            return cell if kind == "text" else "null"
-        if kind != "number":
-            return f"truth({cell})::boolean" if kind == "boolean" else f"try_cast({cell} as double[])"
-        number = self._number(column)
-        coded, whole, clean = self._one(
-            rf"""bool_or(regexp_matches({cell}, '^0\d|^\d{{19,}}$|\d_')),
-            bool_and(is_blank({cell}) or regexp_full_match({cell}, '-?\d{{1,18}}')),
-            bool_and({cell} is null or coalesce(isfinite({number}), false))"""
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for column in self._cells:
+            spellings.setdefault(plain(column), []).append(column)
+        return spellings
+
+    @cached_property
+    def _kinds(self) -> dict[str, ColumnKind]:
+        counts = f"count(*), count({ANY_NUMBER}), count(truth(cell)), count_if(cell like '[%]')"
+        found = self._each(counts, self._cells, min(SAMPLE_ROWS, SAMPLE_CELLS // len(self._cells)))
+        found |= self._each(counts, self._cells.keys() - found.keys())
+        return {column: _kind(*counted) for column, counted in found.items()}
+
+    def _formatted(self, cell: str, written: str) -> str:
+        """A column that is all in ISO 8601 stays readable beside one that needs the format."""
+        quoted = written.replace("'", "''")
+        parsed = rf"epoch(try_strptime(regexp_replace({cell}, '^(\d+)\.0$', '\1'), '{quoted}'))"
+        try:
+            return parsed if self._one(f"count({parsed})")[0] else f"from_iso({cell})"
+        except (duckdb.InvalidInputException, duckdb.NotImplementedException):
+            raise UsageError(f"--time-format {written!r} is not understood; write it as in %d/%m/%Y") from None
+
+    def _typed(self) -> Iterator[str]:
+        """Give a CSV's cells the types that they would have in JSON. Codes such as 007, and card numbers, stay text."""
+        shapes = self._each(
+            r"""bool_or(regexp_matches(cell, '^0\d|^\d{19,}$|\d_')), bool_and(regexp_full_match(cell, '-?\d{1,18}')),
+            bool_and(coalesce(isfinite(try_cast(cell as double)), false))""",
+            [column for column in self.columns if self.kind(column) == "number"],
         )
-        if coded or whole:
-            return cell if coded else f"try_cast({cell} as bigint)"
-        if clean:
-            return number
-        either = "union(number double, text text)"
-        return f"""case when isfinite({number}) then {number}::{either}
-            when {number} is null and not is_blank({cell}) then {cell}::{either} end"""
+        for column in self.columns:
+            cell = self._cells[column]
+            if column not in shapes:
+                typed = {"boolean": f"truth({cell})::boolean", "list": f"try_cast({cell} as double[])", "empty": "null"}
+                yield typed.get(self.kind(column), cell)
+                continue
+            (coded, whole, finite), either = shapes[column], "union(number double, text text)"
+            if coded or whole:
+                yield cell if coded else f"try_cast({cell} as bigint)"
+            elif finite and not self._marks:
+                yield f"nullif(try_cast({cell} as double), 'nan'::double)"
+            else:
+                number = self._number(column)
+                yield f"""case when isfinite({number}) then {number}::{either}
+                    when {number} is null and not is_blank({cell}) then {cell}::{either} end"""
 
     def _plain_numbers(self, column: str) -> Floats | None:
         """Most columns need only a cast, which is far quicker than trying each spelling."""
@@ -215,21 +286,34 @@ class Table:
     @cached_property
     def _marks(self) -> dict[str, str]:
         """Each column's decimal mark, where its own cells settle it. Empty if no number has a comma in it."""
-        cells = self._cells.values()
-        commas = self._one(", ".join(f"bool_or(contains({cell}, ','))" for cell in cells))
-        suspects = compress(cells, commas)
-        if not any(
-            self._one(f"count(coalesce(with_point({c}), with_comma({c}))) filter (',' in {c})")[0] for c in suspects
-        ):
+        if not self._one(f"bool_or(',' in concat({', '.join(self._cells.values())}))")[0]:
             return {}
-        leads = self._one(", ".join(f"sign(count(with_point({cell})) - count(with_comma({cell})))" for cell in cells))
-        return {column: {1: ".", 0: "", -1: ","}[lead] for column, lead in zip(self._cells, leads, strict=True)}
+        commas = self._each("count(if(',' in cell, coalesce(with_point(cell), with_comma(cell)), null))", self._cells)
+        if not any(count for (count,) in commas.values()):
+            return {}
+        leads = self._each("sign(count(with_point(cell)) - count(with_comma(cell)))", self._cells)
+        return {column: {1: ".", 0: "", -1: ","}[leads.get(column, (0,))[0]] for column in self._cells}
+
+    def _each(
+        self, aggregates: str, columns: Iterable[str], rows: int | None = None, parameters: object = ()
+    ) -> dict[str, tuple[Any, ...]]:
+        """Aggregate over each column's filled cells, called `cell`, in one query however many columns there are."""
+        if not (names := list(columns)):
+            return {}
+        cells = ", ".join(self._cells[name] for name in names)
+        found = self._database.execute(
+            f"""select place, {aggregates} from (
+                select unnest(range({len(names)})) as place, unnest([{cells}]) as cell
+                from cells where rowid < {rows or self.rows}
+            ) where not is_blank(cell) group by place""",
+            parameters,
+        )
+        return {names[place]: tuple(values) for place, *values in found.fetchall()}
 
     def _checked(self, column: str, expression: str, problem: str, skip: Flags | None) -> Floats:
         values = self._array(f"if(is_blank({self._cells[column]}), 'nan'::double, {expression})")
         unread = np.ma.getmaskarray(values) if skip is None else np.ma.getmaskarray(values) & ~skip
-        if unread.any():
-            raise self.error(column, int(unread.argmax()), problem)
+        self.refuse(column, unread, problem)
         return np.ma.filled(values, np.nan)
 
     def _array(self, expression: str, *parameters: str) -> Any:
@@ -244,10 +328,18 @@ def _spreadsheet_days(times: Floats) -> bool:
     return not ((times < 36526) | (times >= 54789)).any() and bool((times % 1 > 0).any())
 
 
-def _renamed(record: dict[str, Any], names: Mapping[str, str | None]) -> dict[str, Any]:
-    for old, new in names.items():
-        if old in record:
-            value = record.pop(old)
-            if new:
-                record[new] = value
-    return record
+def _day_first_format(example: str) -> str:
+    fields = iter(("%d", "%m", "%Y", "%I" if example.upper().endswith("M") else "%H", "%M", "%S"))
+    return re.sub(r"\d+|[AaPp][Mm]", lambda part: next(fields, "%f") if part[0].isdigit() else "%p", example)
+
+
+def _kind(filled: int, numbers: int, truths: int, lists: int) -> ColumnKind:
+    if numbers * 2 >= filled:
+        return "number"
+    return "boolean" if truths == filled else "list" if lists == filled else "text"
+
+
+def _nested(pointer: str) -> dict[str, Any]:
+    """Return the JSON merge patch that removes the field at this pointer."""
+    key, _, rest = pointer[1:].partition("/")
+    return {key.replace("~1", "/").replace("~0", "~"): _nested(f"/{rest}") if rest else None}

@@ -2,6 +2,9 @@
 
 Neighbouring events are alike, so testing event by event would find every difference significant. Blocks of
 consecutive events are compared instead.
+
+The loss is tested by Wilcoxon's signed-rank test and a block bootstrap (Künsch 1989). Average precision is no sum
+over events, so it has the bootstrap alone.
 """
 
 from itertools import pairwise
@@ -9,11 +12,13 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from scipy import stats
 
 from reweigh.experts.learning.steps import Floats
+from reweigh.streams.files.table import Positions
 from reweigh.streams.replay.measures import error_products, squared_error
-from reweigh.streams.replay.scored import Scored, blend_among
+from reweigh.streams.replay.scored import ScoredEvents, blend_among
 
 BLOCKS = 30
 FEWEST_BLOCKS = 8
@@ -22,8 +27,9 @@ DRAWS = 1000
 LEVEL = 0.05
 ROUNDING = 1e-9
 FOLDS = 5
+MOST_THRESHOLDS = 500
 
-Verdict = Literal["better", "worse", "no clear difference", "too few labels"]
+Verdict = Literal["better", "worse", "mixed", "no clear difference", "too few labels"]
 
 
 class Comparison(Struct):
@@ -34,6 +40,27 @@ class Comparison(Struct):
     p_value: float | None
     """Wilcoxon's signed-rank test on the blocks' differences, two-sided."""
     verdict: Verdict
+    """In a binary task, `mixed` if loss and ranking disagree."""
+    precision_gain: float | None = None
+    """The ensemble's average precision less the rival's."""
+    precision_interval: tuple[float, float] | None = None
+
+    @property
+    def loss_is_clear(self) -> bool:
+        return self.p_value is not None and self.p_value < LEVEL and _leaves_out_zero(self.interval)
+
+    @property
+    def ranking_is_clear(self) -> bool:
+        return _leaves_out_zero(self.precision_interval)
+
+    def with_ranking(self, gain: float, interval: tuple[float, float] | None) -> "Comparison":
+        """A verdict needs one of loss and ranking to be clear, and the other not to point the opposite way."""
+        both = replace(self, precision_gain=gain, precision_interval=interval)
+        if interval and self.gain is not None:
+            signs = {np.sign(round(each, 9)) for each in (gain, self.gain)} - {0}
+            clear: Verdict = "mixed" if len(signs) > 1 else "better" if signs == {1} else "worse"
+            both.verdict = clear if both.loss_is_clear or both.ranking_is_clear else "no clear difference"
+        return both
 
 
 class Fold(Struct):
@@ -52,18 +79,16 @@ def compare(ours: Floats, theirs: Floats) -> Comparison:
     """Compare two series of losses on the same events, oldest first."""
     total = theirs.sum()
     gain = float(1 - ours.sum() / total) if total else None
-    blocks = min(BLOCKS, len(ours) // SMALLEST_BLOCK)
-    if blocks < FEWEST_BLOCKS:
+    starts, draws = _blocks(len(ours))
+    if len(starts) < FEWEST_BLOCKS:
         return Comparison(gain, None, None, "too few labels")
-    starts = np.arange(blocks) * len(ours) // blocks
     ours, theirs = np.add.reduceat(ours, starts), np.add.reduceat(theirs, starts)
     saved = np.where(np.isclose(ours, theirs, rtol=ROUNDING, atol=0), 0.0, theirs - ours)
     if not saved.any():
         return Comparison(0.0, (0.0, 0.0), 1.0, "no clear difference")
     p_value = float(stats.wilcoxon(saved[saved != 0]).pvalue)
-    # Both sums are drawn from the same blocks. Draws in which the rival has no loss take the gain to be endless.
-    draws = np.random.default_rng(0).integers(blocks, size=(DRAWS, blocks))
-    gains = saved[draws].sum(axis=1) / np.maximum(theirs[draws].sum(axis=1), ROUNDING * (total or ours.sum()))
+    # Both sums are drawn from the same blocks. Draws in which the rival has no loss count as a very large gain.
+    gains = draws @ saved / np.maximum(draws @ theirs, ROUNDING * (total or ours.sum()))
     low, high = np.quantile(gains, [LEVEL / 2, 1 - LEVEL / 2]).tolist()
     verdict: Verdict = "no clear difference"
     if p_value < LEVEL and low * high > 0:
@@ -71,7 +96,48 @@ def compare(ours: Floats, theirs: Floats) -> Comparison:
     return Comparison(gain, (low, high) if total else None, p_value, verdict)
 
 
-def walk_forward(scored: Scored, experts: list[str]) -> list[Fold]:
+def drawn_precisions(prediction: Floats, truth: Floats, weight: Floats) -> Floats | None:
+    """Return the average precision in each bootstrap draw, less that of the events as they are.
+
+    Every prediction gets the same draws, so two results can be subtracted. NaN marks a draw with no positive.
+    """
+    starts, draws = _blocks(len(truth))
+    scores, positive = prediction[:, 0], truth[:, 0] == 1
+    if len(starts) < FEWEST_BLOCKS or not positive.any():
+        return None
+    thresholds = np.unique(np.quantile(scores[positive], np.linspace(0, 1, MOST_THRESHOLDS), method="lower"))
+    # Each block's weight by threshold, the highest first. The last column is for scores under them all.
+    shape = (len(starts), len(thresholds) + 1)
+    block = np.repeat(np.arange(shape[0]), np.diff(starts, append=len(scores)))
+    cell = block * shape[1] + len(thresholds) - np.searchsorted(thresholds, scores, side="right")
+    counts = np.vstack([np.ones(shape[0]), draws])
+    found, flagged = (
+        counts @ np.bincount(cell, w, shape[0] * shape[1]).reshape(shape) for w in (weight * positive, weight)
+    )
+    with np.errstate(invalid="ignore"):
+        precisions = np.nansum(found * found.cumsum(axis=1) / flagged.cumsum(axis=1), axis=1) / found.sum(axis=1)
+    return precisions[1:] - precisions[0]
+
+
+def precision_interval(gain: float, ours: Floats | None, theirs: Floats | None) -> tuple[float, float] | None:
+    if ours is None or theirs is None:
+        return None
+    low, high = np.nanquantile(gain + ours - theirs, [LEVEL / 2, 1 - LEVEL / 2]).tolist()
+    return low, high
+
+
+def _leaves_out_zero(interval: tuple[float, float] | None) -> bool:
+    return interval is not None and (interval[0] > ROUNDING or interval[1] < -ROUNDING)
+
+
+def _blocks(events: int) -> tuple[Positions, Floats]:
+    """Return where each block starts, and how many times each bootstrap draw takes it."""
+    blocks = max(1, min(BLOCKS, events // SMALLEST_BLOCK))
+    draws = np.random.default_rng(0).multinomial(blocks, np.full(blocks, 1 / blocks), DRAWS)
+    return np.arange(blocks) * events // blocks, draws.astype(np.float64)
+
+
+def walk_forward(scored: ScoredEvents, experts: list[str]) -> list[Fold]:
     """Cut the events into equal parts, and test on each but the first, with a training window that grows."""
     count = len(scored.time)
     if count < SMALLEST_BLOCK * (FOLDS + 1):

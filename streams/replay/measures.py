@@ -1,5 +1,7 @@
 """How good a column of predictions is. Arrays hold scored events only: shape (events, width), and one weight each."""
 
+import math
+
 import numpy as np
 from scipy.optimize import nnls
 
@@ -34,6 +36,24 @@ def average_precision(prediction: Floats, truth: Floats, weight: Floats) -> floa
     return float(np.average(found / _at_least(thresholds, scores, weight), weights=np.diff(found, prepend=0)))
 
 
+def alerted(scores: Floats, count: float) -> Floats:
+    """Return 1 for the `count` highest scores, and 0 for the rest. Scores that tie for the last places share them."""
+    if count <= 0:
+        return np.zeros(len(scores))
+    place = max(0, len(scores) - math.ceil(count))
+    threshold = np.partition(scores, place)[place]
+    above, tied = scores > threshold, scores == threshold
+    return above + tied * min(1.0, (count - np.count_nonzero(above)) / np.count_nonzero(tied))
+
+
+def caught(alerts: Floats, truth: Floats, weight: Floats) -> tuple[float | None, float | None]:
+    """Return the share of the positives that these alerts catch, and the share of their label weight."""
+    positive = truth[:, 0] == 1
+    if not positive.any():
+        return None, None
+    return float(alerts[positive].mean()), float(np.average(alerts[positive], weights=weight[positive]))
+
+
 def _at_least(thresholds: Floats, scores: Floats, weight: Floats) -> Floats:
     """Return the weight of the scores at or above each threshold."""
     if weight.min() == weight.max():  # Sorting the scores alone is several times quicker.
@@ -44,16 +64,18 @@ def _at_least(thresholds: Floats, scores: Floats, weight: Floats) -> Floats:
 
 def reliability(prediction: Floats, truth: Floats, weight: Floats) -> tuple[Floats, Floats, Floats]:
     """Bin the probabilities of all classes, and return each used bin's weight, mean probability and true share."""
-    said, weight = prediction.ravel(), np.broadcast_to(weight[:, None], prediction.shape).ravel()
-    bins = np.minimum((said * CALIBRATION_BINS).astype(np.intp), CALIBRATION_BINS - 1)
-    held, promised, happened = (np.bincount(bins, values) for values in (weight, weight * said, weight * truth.ravel()))
-    used = held > 0
-    return held[used].astype(np.float64), promised[used] / held[used], happened[used] / held[used]
+    predicted, weight = prediction.ravel(), np.broadcast_to(weight[:, None], prediction.shape).ravel()
+    bins = np.minimum((predicted * CALIBRATION_BINS).astype(np.intp), CALIBRATION_BINS - 1)
+    mass, expected, observed = (
+        np.bincount(bins, values) for values in (weight, weight * predicted, weight * truth.ravel())
+    )
+    used = mass > 0
+    return mass[used].astype(np.float64), expected[used] / mass[used], observed[used] / mass[used]
 
 
 def calibration_error(prediction: Floats, truth: Floats, weight: Floats) -> float:
-    held, promised, happened = reliability(prediction, truth, weight)
-    return float(np.average(np.abs(promised - happened), weights=held))
+    mass, expected, observed = reliability(prediction, truth, weight)
+    return float(np.average(np.abs(expected - observed), weights=mass))
 
 
 def error_products(answers: Floats, truth: Floats, weight: Floats) -> Floats:

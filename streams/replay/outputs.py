@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from reweigh.experts.errors import UsageError
-from reweigh.streams.replay.run import Run
+from reweigh.streams.replay.run import Replay
 
 BATCH_ROWS = 20_000
 FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
@@ -38,18 +38,23 @@ def write(path: Path, blocks: Iterable[bytes]) -> None:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
-def predictions_csv(run: Run) -> Iterator[bytes]:
-    task, ids = run.stream.task, run.stream.ids
-    parts = task.classes or range(task.width)
-    headings = [f"prediction:{part}" for part in parts] if task.width > 1 else ["prediction"]
-    yield ",".join(map(_cell, ["id", *headings, *(f"weight:{name}" for name in run.stream.experts)])).encode() + b"\n"
+def predictions_csv(run: Replay) -> Iterator[bytes]:
+    task, ids, served = run.stream.task, run.stream.ids, run.served
+    groups = {"prediction": served.prediction, "lower": served.lower, "upper": served.upper}
+    arrays = {name: array for name, array in groups.items() if array is not None}
+    parts = [f":{part}" for part in task.classes or range(task.width)] if task.width > 1 else [""]
+    headings = [name + part for name in arrays for part in parts] + [f"weight:{name}" for name in run.stream.experts]
+    yield ",".join(map(_cell, ["id", *headings, *["decision"] * bool(run.decisions)])).encode() + b"\n"
+    endings = [f",{_cell(name)}" for name in run.decisions] + ["," if run.decisions else ""]
     for start in range(0, len(ids), BATCH_ROWS):
         batch = slice(start, start + BATCH_ROWS)
         # JSON writes the shortest digits that read back exactly, many times faster than repr.
-        table = np.hstack([run.served.prediction[batch], run.served.weights[batch]])
+        table = np.hstack([array[batch] for array in (*arrays.values(), served.weights)])
         numbers = orjson.dumps(table, option=orjson.OPT_SERIALIZE_NUMPY).decode().replace("null", "")
-        rows = zip(ids[batch], numbers[2:-2].split("],["), strict=True)
-        yield "".join([f"{_cell(name) if NOT_PLAIN.search(name) else name},{row}\n" for name, row in rows]).encode()
+        decisions = [-1] * len(table) if served.decision is None else served.decision[batch].tolist()
+        names = [_cell(name) if NOT_PLAIN.search(name) else name for name in ids[batch]]
+        rows = zip(names, numbers[2:-2].split("],["), decisions, strict=True)
+        yield "".join([f"{name},{row}{endings[decision]}\n" for name, row, decision in rows]).encode()
 
 
 def _cell(text: str) -> str:

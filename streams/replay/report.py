@@ -9,8 +9,8 @@ from reweigh.streams.pages.plots import Plot, Series, Shading, curve_plot, momen
 from reweigh.streams.pages.render import render
 from reweigh.streams.replay import wording
 from reweigh.streams.replay.measures import reliability
-from reweigh.streams.replay.run import Run
-from reweigh.streams.replay.scored import Scored
+from reweigh.streams.replay.run import Replay
+from reweigh.streams.replay.scored import ScoredEvents
 from reweigh.streams.replay.summary import Summary
 
 POINTS = 120
@@ -21,7 +21,7 @@ BASELINE_MEANINGS = {
     "hedge": "Exponential weights: each expert's weight falls with its total loss. It waits for the same labels.",
     "mlpol": "A weighted mean that tunes its own rate of learning for each expert. It waits for the same labels.",
     "blend": 'What rule = "blend" would have served: a learned weighted mean, with no calibration.',
-    "stacker": "A logistic regression on the answers, refitted at intervals on the labels known by then.",
+    "stacker": "A logistic regression on the answers, refitted 50 times on the labels known by then.",
     "best_blend": "The one fixed set of weights with the least loss over the whole log.",
 }
 
@@ -33,7 +33,7 @@ class Benching(NamedTuple):
     events: int
 
 
-def report_html(name: str, run: Run, scored: Scored | None, summary: Summary) -> str:
+def report_html(name: str, run: Replay, scored: ScoredEvents | None, summary: Summary) -> str:
     experts, benchings = run.stream.experts, _benchings(run)
     importance = dict(zip(experts, run.served.weights.mean(axis=0).tolist(), strict=True))
     importance |= {benching.expert: 1 + importance[benching.expert] for benching in benchings}
@@ -77,13 +77,13 @@ def _means(values: Floats) -> Floats:
     return (np.add.reduceat(values, starts).T / np.diff([*starts, len(values)])).T
 
 
-def _excess(scored: Scored, losses: Floats) -> Floats:
-    """Return each column's cumulative loss beyond the best expert's, from zero."""
-    sums = np.add.reduceat(losses - scored.expert_losses[:, [scored.best_expert]], _starts(len(losses)))
+def _excess(scored: ScoredEvents, losses: Floats) -> Floats:
+    """Return each column's cumulative loss beyond the lowest-loss expert's, from zero."""
+    sums = np.add.reduceat(losses - scored.expert_losses[:, [scored.lowest_loss_expert]], _starts(len(losses)))
     return np.vstack([np.zeros(losses.shape[1]), sums.cumsum(axis=0)])
 
 
-def _regret(scored: Scored, experts: list[Series]) -> Plot:
+def _regret(scored: ScoredEvents, experts: list[Series]) -> Plot:
     losses = np.column_stack([scored.losses(scored.ensemble), scored.losses(scored.baselines["mean"])])
     ours, mean = _excess(scored, losses).T
     times = scored.time[[*_starts(len(losses)), -1]].tolist()
@@ -93,7 +93,7 @@ def _regret(scored: Scored, experts: list[Series]) -> Plot:
     return time_plot(times, lines + experts, (low - reach / 4, max(ours.max(), 0.0) + 1.5 * reach) if reach else None)
 
 
-def _calibration(scored: Scored, experts: list[str], pen: dict[str, str]) -> Plot:
+def _calibration(scored: ScoredEvents, experts: list[str], pen: dict[str, str]) -> Plot:
     best, name = scored.best_expert, experts[scored.best_expert]
     curves = [([0.0, 1.0], Series("perfect", [0.0, 1.0], "baseline"))]
     for label, prediction, style in (
@@ -105,7 +105,7 @@ def _calibration(scored: Scored, experts: list[str], pen: dict[str, str]) -> Plo
     return curve_plot(curves)
 
 
-def _benchings(run: Run) -> list[Benching]:
+def _benchings(run: Replay) -> list[Benching]:
     """In the order in which they began."""
     order, found = run.stream.schedule.served_order, []
     times = run.stream.time[order]

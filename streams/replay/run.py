@@ -13,14 +13,16 @@ from reweigh.experts.learning.settings import LearnerSettings, RuleName
 from reweigh.experts.learning.steps import Floats
 from reweigh.streams.replay.stream import Stream
 
-RIVAL_RULES: tuple[RuleName, ...] = ("hedge", "mlpol")
+RIVAL_RULES: tuple[RuleName, ...] = ("hedge", "mlpol", "blend")
 SNAPSHOTS = 120
 
 
 @dataclass(frozen=True)
-class Run:
+class Replay:
     stream: Stream
     shadows: tuple[str, ...]
+    decisions: tuple[str, ...]
+    """The most severe first."""
     learner: Learner
     served: Served
     rivals: dict[str, Floats]
@@ -35,7 +37,7 @@ def run(
     shadows: Sequence[str] = (),
     folder: Path = Path(),
     progress: Callable[[float], None] = lambda share: None,
-) -> Run:
+) -> Replay:
     steps, rows = stream.schedule.steps, stream.schedule.rows
     clock = np.maximum.accumulate(steps.served_at)
     coherence: dict[float, list[float]] = {}
@@ -65,4 +67,4 @@ def run(
         predictions = pool.map_async(predict, RIVAL_RULES)
         served = learner.replay(stream.events, steps, rows, watch)
         rivals: dict[str, Floats] = dict(zip(RIVAL_RULES, predictions.get(), strict=True))
-    return Run(stream, tuple(shadows), learner, served, rivals, coherence)
+    return Replay(stream, tuple(shadows), (), learner, served, rivals, coherence)

@@ -1,4 +1,4 @@
-"""The events on which predictions are compared, with what everyone said of them."""
+"""The events on which predictions are compared, with the ensemble's, each expert's and each baseline's."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,12 +7,13 @@ import numpy as np
 
 from reweigh.experts.learning.steps import Floats
 from reweigh.streams.files.table import Flags
-from reweigh.streams.replay.measures import best_blend, error_products, squared_error
-from reweigh.streams.replay.run import Run
+from reweigh.streams.replay.logistic import refitted_logistic
+from reweigh.streams.replay.measures import average_precision, best_blend, error_products, squared_error
+from reweigh.streams.replay.run import Replay
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredEvents:
     """Events with a prediction and a label that counts, oldest first."""
 
     time: Floats
@@ -28,6 +29,7 @@ class Scored:
     baselines: dict[str, Floats]
     blend: Floats
     """The best fixed weights in hindsight."""
+    binary: bool = False
 
     def losses(self, prediction: Floats) -> Floats:
         """Return each event's loss, times its weight."""
@@ -38,8 +40,24 @@ class Scored:
         return squared_error(self.answers, self.truth[:, None]) * self.weight[:, None]
 
     @cached_property
-    def best_expert(self) -> int:
+    def lowest_loss_expert(self) -> int:
         return int(np.where(self.contenders, self.expert_losses.sum(axis=0), np.inf).argmin())
+
+    @cached_property
+    def precisions(self) -> list[float | None]:
+        """Each expert's average precision, in a binary task."""
+        answers = self.answers.transpose(1, 0, 2)
+        return [average_precision(each, self.truth, self.weight) if self.binary else None for each in answers]
+
+    @cached_property
+    def ranking(self) -> list[int]:
+        """The experts, best first: by average precision where there is one, and then by loss."""
+        losses = self.expert_losses.sum(axis=0)
+        return sorted(range(len(losses)), key=lambda k: (not self.contenders[k], -(self.precisions[k] or 0), losses[k]))
+
+    @property
+    def best_expert(self) -> int:
+        return self.ranking[0]
 
 
 def blend_among(contenders: Flags, products: Floats) -> Floats:
@@ -48,7 +66,7 @@ def blend_among(contenders: Flags, products: Floats) -> Floats:
     return weights
 
 
-def score(run: Run) -> Scored | None:
+def score(run: Replay) -> ScoredEvents | None:
     plan = run.stream.schedule
     order = plan.served_order
     rows = order[((plan.weight > 0) & ~np.isnan(run.served.prediction[:, 0]))[order]]
@@ -63,8 +81,14 @@ def score(run: Run) -> Scored | None:
     contenders = np.asarray(weighed.any(axis=0))
     blend = blend_among(contenders, error_products(answers, truth, weight))
     rivals = {rule: prediction[rows] for rule, prediction in run.rivals.items()}
-    return Scored(
-        time=run.stream.time[rows],
+    time, binary = run.stream.time[rows], run.stream.task.kind == "binary"
+    # Where silence means 0, only events whose ttl has ended are a fair sample to fit on.
+    usable_at = time + run.stream.ttl if run.stream.silence == "negative" else plan.known_at[rows]
+    if binary:
+        stacked = refitted_logistic(answers[:, contenders, 0], truth[:, 0], weight, time, usable_at)
+        rivals |= {} if stacked is None else {"stacker": np.where(np.isnan(stacked[:, None]), mean, stacked[:, None])}
+    return ScoredEvents(
+        time=time,
         known_at=plan.known_at[rows],
         truth=truth,
         weight=weight,
@@ -74,4 +98,5 @@ def score(run: Run) -> Scored | None:
         contenders=contenders,
         baselines={"mean": mean, **rivals, "best_blend": np.einsum("e,ned->nd", blend, answers)},
         blend=blend,
+        binary=binary,
     )

@@ -6,20 +6,26 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from msgspec import Struct
 
 from reweigh.experts.adapters.answers import Checker
 from reweigh.experts.adapters.health import Health, HealthTracker
 from reweigh.experts.adapters.settings import ExpertSettings
 from reweigh.experts.errors import UsageError
-from reweigh.experts.learning.settings import MAX_EXPERTS
-from reweigh.experts.learning.steps import Events, Floats
+from reweigh.experts.learning.steps import Events, Floats, Step
 from reweigh.experts.task import Task, TaskKind
 from reweigh.streams.config import Config, Silence
-from reweigh.streams.files.answers import infer, off_scale, read_answers
-from reweigh.streams.files.log import Log, Roles, find_roles, read_log, refuse_any
-from reweigh.streams.files.table import Positions, Table, open_table
+from reweigh.streams.files.answers import blank_codes, infer, read_answers
+from reweigh.streams.files.description import describe
+from reweigh.streams.files.doubts import check_horizon, check_ids, check_wide, doubts
+from reweigh.streams.files.log import Log, read_log
+from reweigh.streams.files.options import Ambiguous, FileOptions, listed
+from reweigh.streams.files.source import LogSource, open_source
+from reweigh.streams.files.table import Positions, Table
 from reweigh.streams.replay.asking import ask_panel
 from reweigh.streams.replay.schedule import Schedule, schedule
+
+AS_NAMED = FileOptions()
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,16 @@ class Timing:
     delay: float | None = None
     ttl: float | None = None
     silence: Silence | None = None
+
+
+class LabelDelay(Struct):
+    """How late the labels were taken to be."""
+
+    seconds: float | None
+    """The median. None if there are no labels, or no times."""
+    rows: int | None
+    assumed: bool
+    """True if an option gave it for most labels, and false if the file says when they arrived."""
 
 
 @dataclass(frozen=True)
@@ -43,64 +59,104 @@ class Stream:
     schedule: Schedule
     ttl: float
     silence: Silence
+    label_delay: LabelDelay
     notes: list[str]
     """What the user should know of how the file was read."""
 
 
-def read_stream(path: Path, timing: Timing, experts: Sequence[str] = (), kind: TaskKind | None = None) -> Stream:
+def read_stream(
+    path: Path,
+    timing: Timing,
+    experts: Sequence[str] = (),
+    kind: TaskKind | None = None,
+    options: FileOptions = AS_NAMED,
+) -> Stream:
     """Read a file whose columns are the experts' answers."""
-    with open_table(path) as table:
-        roles = find_roles(table)
-        task, columns = infer(table, roles, experts, kind)
-        if len(columns) > MAX_EXPERTS:
-            raise UsageError(f"{path} has {len(columns)} experts; list at most {MAX_EXPERTS} in --experts")
-        log = read_log(table, roles, task)
-        plan = _plan(table, roles, log, task, timing)
-        answers = np.empty((len(plan.events), len(columns), task.width))
-        for place, (name, cells) in enumerate(columns.items()):
-            answers[:, place] = written = read_answers(table, task, cells)[plan.events]
-            if not experts and off_scale(written, log.label, task):
-                raise UsageError(_off_scale(table, name, task))
-        used = {*roles, *(cell for cells in columns.values() for cell in cells)}
-        unused = [] if experts else [repr(column) for column in table.columns if column not in used]
+    with open_source(path, options) as source:
+        source.require("label", "time")
+        task, columns = infer(source, experts, kind)
+        if not experts:
+            check_wide(source, list(columns))
+        log = read_log(source, task)
+        notes = describe(source, log)
+        written = {name: read_answers(source.table, task, cells) for name, cells in columns.items()}
+        if not options.missing:
+            notes += _erase_blank_codes(written | {source.roles.label or "": log.label}, log.label)
+        plan = _plan(source, log, task, timing)
+        written = {name: values[plan.events] for name, values in written.items()}
+        if not experts and not options.long:
+            truth = np.where(np.isnan(plan.weight)[:, None], np.nan, plan.truth)
+            _refuse_doubts(path, doubts(written, truth, task), list(columns))
+        used = {cell for cells in columns.values() for cell in cells}
+        unused = [column for column in source.spare_columns if column not in used]
+    notes.insert(2, f"The experts are {listed(list(columns), 30)}." + f" Not used: {listed(unused)}." * bool(unused))
+    answers = np.empty((len(plan.events), len(columns), task.width))
     order, health = plan.served_order, {}
     for place, name in enumerate(columns):
         tracker = HealthTracker(name)
-        checker = Checker(task, ExpertSettings(field="answer"), tracker)
-        answers[order, place] = checker.check_numbers(answers[order, place])
+        answers[order, place] = Checker(task, ExpertSettings(), tracker).check_numbers(written.pop(name)[order])
         health[name] = tracker.health()
-    notes = [f"Not numeric, so not experts: {', '.join(unused)}."] if unused else []
-    return _stream(log, task, plan, timing, answers, np.empty((len(answers), 0)), health, notes)
+    return _stream(log, task, plan, timing, options, answers, np.empty((len(answers), 0)), health, notes)
 
 
-def ask_stream(path: Path, timing: Timing, config: Config, progress: Callable[[float], None]) -> Stream:
+def ask_stream(
+    path: Path, timing: Timing, config: Config, progress: Callable[[float], None], options: FileOptions = AS_NAMED
+) -> Stream:
     """Read a file of features, and ask the config's experts. `progress` hears the share of events asked about."""
-    with open_table(path) as table:
-        roles = find_roles(table, config.events)
-        if config.events.segment and not roles.segment:
-            raise UsageError(f"{path} has no column {config.events.segment!r}; add it, or remove events.segment")
-        log = read_log(table, roles, config.target)
-        plan = _plan(table, roles, log, config.target, timing)
+    with open_source(path, options, config) as source:
+        for role, name in (("id", config.events.id), ("segment", config.events.segment)):
+            if name and name != "id" and not name.startswith(("@key", "@header.")) and not getattr(source.roles, role):
+                raise Ambiguous(f"{path} has no column {name!r}, which events.{role} names", f"--{role}", "COLUMN")
+        source.require("label", "time")
+        log = read_log(source, config.target)
+        plan = _plan(source, log, config.target, timing)
         order = plan.served_order
-        answers, health = ask_panel(table, roles, log, config, plan.events[order], progress)
-        context = _context(table, config.learner.context_fields, plan.events)
-    return _stream(log, config.target, plan, timing, answers[np.argsort(order)], context, health, [])
+        answers, health = ask_panel(source, log, config, plan.events[order], progress)
+        context = _context(source.table, config.learner.context_fields, plan.events)
+        notes = describe(source, log)
+    return _stream(log, config.target, plan, timing, options, answers[np.argsort(order)], context, health, notes)
 
 
-def _plan(table: Table, roles: Roles, log: Log, task: Task, timing: Timing) -> Schedule:
-    if not roles.label or not roles.time:
-        missing = "label" if roles.time else "time"
-        raise UsageError(f"{table.path} has no column {missing!r}; replay needs each row's time and label")
+def _erase_blank_codes(columns: dict[str, Floats], labels: Floats) -> list[str]:
+    """Blank the codes such as -9999 in place, and return a note for each."""
+    notes = []
+    for name, values in columns.items():
+        for code in blank_codes(values, labels):
+            notes.append(f"{code:.12g} is taken for a blank in {name!r}, {np.count_nonzero(values == code):,} times.")
+            values[values == code] = np.nan
+    return notes
+
+
+def _refuse_doubts(path: Path, reasons: dict[str, str], columns: list[str]) -> None:
+    if not reasons:
+        return
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        by_reason.setdefault(reason, []).append(name)
+    faults = "; ".join(
+        f"{'each of' if names[1:] else 'column'} {listed(names, 6)} {reason}"
+        for reason, names in list(by_reason.items())[:8]
+    )
+    scores = " A score on a scale of its own needs its range in a --config." if "scale" in faults else ""
+    others = ",".join(name for name in columns if name not in reasons)
+    raise Ambiguous(f"{path}: {faults}.{scores} List the experts in --experts", "--experts", others or "A,B")
+
+
+def _plan(source: LogSource, log: Log, task: Task, timing: Timing) -> Schedule:
+    table, roles = source.table, source.roles
     if np.isnan(log.time).all():
         raise UsageError(f"{table.path}: column {roles.time!r} is blank; give every event its time")
+    check_horizon(source, log, timing.delay or 0.0)
     if timing.delay is None:
         if not roles.label_time:
             raise UsageError(
                 f"{table.path} does not say when labels arrived: add a column label_time, or give --delay, "
-                "as in --delay 7d. Assuming no delay would flatter every rule."
+                "as in --delay 7d, or --label-time. Assuming no delay would flatter every rule."
             )
-        untimed = log.has_label & np.isnan(log.label_time)
-        refuse_any(table, roles.label_time, untimed, "leaves a label with no arrival; fill it in, or give --delay")
+        if (untimed := log.has_label & np.isnan(log.label_time)).any():
+            holder, row = source.holder(roles.label_time), int(untimed.argmax())
+            row = int(log.label_rows[row]) if holder is source.labels and log.label_rows is not None else row
+            raise holder.error(roles.label_time, row, "leaves a label with no arrival; fill it in, or give --delay")
     if timing.silence == "negative" and task.kind != "binary":
         raise UsageError(f"--silence negative is only for a binary task, and this one is {task.kind}; remove it")
     if task.kind == "binary" and timing.silence is None and (log.label == 1).any() and not (log.label == 0).any():
@@ -110,12 +166,9 @@ def _plan(table: Table, roles: Roles, log: Log, task: Task, timing: Timing) -> S
         )
     if timing.silence == "negative" and timing.ttl is None:
         raise UsageError("--silence negative needs --ttl, as in --ttl 90d: how long to wait before silence means 0")
-    return schedule(log, task, timing.delay or 0.0, timing.ttl or math.inf, timing.silence or "unknown")
-
-
-def _off_scale(table: Table, name: str, task: Task) -> str:
-    scores = " If it is a model's score, give its range in a --config." if task.kind == "binary" else ""
-    return f"{table.path}: column {name!r} is mostly far off the label's scale; list the experts in --experts.{scores}"
+    plan = schedule(log, task, timing.delay or 0.0, timing.ttl or math.inf, timing.silence or "unknown")
+    check_ids(source, log, len(plan.events))
+    return plan
 
 
 def _context(table: Table, fields: Sequence[str], rows: Positions) -> Floats:
@@ -132,6 +185,7 @@ def _stream(
     task: Task,
     plan: Schedule,
     timing: Timing,
+    options: FileOptions,
     answers: Floats,
     context: Floats,
     health: dict[str, Health],
@@ -155,5 +209,14 @@ def _stream(
         schedule=plan,
         ttl=timing.ttl or math.inf,
         silence=timing.silence or "unknown",
+        label_delay=_label_delay(log, plan, options.delay_rows),
         notes=notes,
     )
+
+
+def _label_delay(log: Log, plan: Schedule, rows: int | None) -> LabelDelay:
+    steps = plan.steps
+    delays = (steps.at - steps.served_at)[steps.step == Step.LABELLED]
+    median = round(float(np.median(delays)), 6) if len(delays) and rows is None else None
+    untimed = np.isnan(log.label_time[log.has_label])
+    return LabelDelay(median, rows, assumed=bool(2 * np.count_nonzero(untimed) > len(untimed)))

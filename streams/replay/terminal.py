@@ -18,12 +18,12 @@ from reweigh.streams.replay.summary import Summary
 
 WIDTH_IN_FILES = 160
 
-Stage = Callable[[str], Callable[[float], None]]
-"""Starts a named stage, and returns what to tell the share of it that is done."""
+StartStep = Callable[[str], Callable[[float], None]]
+"""Starts a named step, and returns the function that reports the share of it that is done."""
 
 
 @contextmanager
-def working() -> Iterator[Stage]:
+def working() -> Iterator[StartStep]:
     """Show a bar if standard error is a terminal. Whatever users' models print goes there too, not into the result."""
     console = Console(stderr=True)
     sys.stdout.flush()
@@ -35,13 +35,13 @@ def working() -> Iterator[Stage]:
             Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
         ):
 
-            def stage(name: str) -> Callable[[float], None]:
+            def start(name: str) -> Callable[[float], None]:
                 for finished in bar.task_ids:
                     bar.remove_task(finished)
                 task = bar.add_task(name, total=None)
                 return lambda share: bar.update(task, total=1.0, completed=share)
 
-            yield stage
+            yield start
     finally:
         os.dup2(output, 1)
         os.close(output)
@@ -53,7 +53,7 @@ def print_json(summary: Summary) -> None:
 
 
 def _print_notes(summary: Summary, console: Console) -> None:
-    for line in (wording.description(summary), *summary.notes):
+    for line in (*summary.notes, wording.description(summary)):
         console.print(_text(line), soft_wrap=True)
 
 
@@ -62,7 +62,7 @@ def print_summary(summary: Summary) -> None:
     _print_notes(summary, console)
     if not summary.comparisons:
         return
-    standings = _table("Loss is the mean squared error", wording.standings(summary))
+    standings = _table(wording.standings_title(summary), wording.standings(summary))
     standings.rows[0].style = "bold"
     standings.rows[len(summary.baselines)].end_section = True
     console.print(standings, _table("Is the gain real? By blocks of time", wording.comparisons(summary)))

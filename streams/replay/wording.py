@@ -1,13 +1,23 @@
 """A summary as sentences and tables of text, the same for the terminal and the report."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from reweigh.streams.pages.plots import moment
 from reweigh.streams.pages.render import figure, percent
-from reweigh.streams.replay.summary import Measures, Summary
+from reweigh.streams.replay.evidence import Comparison
+from reweigh.streams.replay.summary import Performance, Summary
 
-BASELINES = {"mean": "equal weights", "hedge": "Hedge", "mlpol": "MLpol", "best_blend": "best fixed blend*"}
+BASELINES = {
+    "mean": "equal weights",
+    "hedge": "Hedge",
+    "mlpol": "MLpol",
+    "blend": "rule blend",
+    "stacker": "logistic stacker",
+    "best_blend": "best fixed blend*",
+}
 HINDSIGHT = "* Chosen in hindsight, which no live system has."
+UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 
 
 class Grid(NamedTuple):
@@ -19,72 +29,115 @@ def description(summary: Summary) -> str:
     classes = f" ({', '.join(summary.classes)})" if summary.classes else ""
     return (
         f"Task: {summary.task}{classes}. {len(summary.experts):,} experts, {summary.events:,} events, "
-        f"{summary.learned:,} learned. Rule: {summary.rule}."
+        f"{summary.learned:,} learned. Rule: {summary.rule}. {delay(summary)}"
+    ).rstrip()
+
+
+def delay(summary: Summary) -> str:
+    seconds, rows = summary.label_delay.seconds, summary.label_delay.rows
+    if rows is not None:
+        return f"Labels are assumed to come {_count(rows, 'row')} late."
+    if seconds is None:
+        return ""
+    unit = next((unit for unit, size in UNITS.items() if seconds >= size), "second")
+    late = _count(seconds / UNITS[unit], unit)
+    return (
+        f"Labels are assumed to come {late} late."
+        if summary.label_delay.assumed
+        else f"Labels came a median of {late} late."
     )
 
 
 def conclusion(summary: Summary) -> str:
-    against = summary.comparisons.get("best_expert")
-    if not against:
+    by_ranking = summary.comparisons.get("best_expert")
+    if not by_ranking or not summary.verdict:
         return "Nothing could be scored."
-    if against.gain is None:
-        return f"{summary.best_expert} makes no error at all, so no ensemble can beat it."
-    size = f"{percent(abs(against.gain))} {'below' if against.gain >= 0 else 'above'}"
+    by_loss = summary.comparisons.get("lowest_loss_expert", by_ranking)
+    if by_loss.gain is None:
+        return f"{summary.lowest_loss_expert} makes no error at all, so no ensemble can beat it."
+    size = f"{percent(abs(by_loss.gain))} {'below' if by_loss.gain >= 0 else 'above'}"
     meaning = {
         "better": "The gain holds across time, so it is unlikely to be chance.",
         "worse": "The shortfall holds across time, so it is unlikely to be chance.",
+        "mixed": "Ranking and loss disagree, so neither wins outright; for alerts, go by ranking.",
         "no clear difference": "That could be chance.",
         "too few labels": "There are too few labels to tell if that is chance.",
-    }[against.verdict]
-    return f"The ensemble's loss is {size} that of the best single expert, {summary.best_expert}. {meaning}"
+    }[summary.verdict]
+    if by_ranking.precision_gain is None:
+        loss = f"The ensemble's loss is {size} that of the best single expert, {summary.best_expert}."
+        return f"{loss} {meaning} {delay(summary)}".rstrip()
+    if summary.verdict in ("better", "worse") and by_loss.loss_is_clear != by_ranking.ranking_is_clear:
+        clear, unclear = ("loss", "ranking") if by_loss.loss_is_clear else ("ranking", "loss")
+        meaning = f"The difference in {clear} holds across time; that in {unclear} could be chance."
+    loss = f"Its loss is {size} the lowest of any expert, that of {summary.lowest_loss_expert}."
+    return f"{_detection(summary)} {loss} {meaning} {delay(summary)}".rstrip()
+
+
+def _detection(summary: Summary) -> str:
+    ours, theirs = summary.measures.ensemble, summary.measures.filled[summary.best_expert or ""]
+    return (
+        f"The ensemble's average precision is {ours.average_precision:.3f}, against {theirs.average_precision:.3f} for "
+        f"the best detector, {summary.best_expert}. In the top {rate(summary.alert_rate)} of events it catches "
+        f"{percent(ours.recall)} of the positives, against {percent(theirs.recall)}."
+    )
 
 
 def ranking(summary: Summary) -> list[str]:
-    """Return the experts, best first, each judged beside the ensemble on the events that it answered."""
+    """Return the experts, best first."""
+    return list(summary.measures.filled)
 
-    def ratio(name: str) -> float:
-        found = summary.measures.experts[name]
-        return float("inf") if found.loss is None else found.loss / (found.ensemble_loss or 1.0)
 
-    return sorted(summary.experts, key=ratio)
+def standings_title(summary: Summary) -> str:
+    details = summary.measures
+    alerts = f"Recall is in the top {rate(summary.alert_rate)} of events. " if summary.alert_rate else ""
+    blanks = any(found.events < details.ensemble.events for found in details.experts.values())
+    return f"{alerts}Loss is the mean squared error." + " A blank counts as the mean of the other answers." * blanks
 
 
 def standings(summary: Summary) -> Grid:
-    """One row for the ensemble, then each baseline, then each expert by its rank."""
-    details = summary.measures
-    entries: list[tuple[str, Measures, float | None]] = [("ensemble", details.ensemble, None)]
-    entries += [(BASELINES[name], found, None) for name, found in details.baselines.items()]
-    entries += [(name, details.experts[name], summary.weights[name]) for name in ranking(summary)]
-    everyone = [found for _, found, _ in entries]
-    columns = {
-        "": [name for name, _, _ in entries],
-        "loss": [figure(found.loss) for found in everyone],
-        "÷ ensemble": [_ratio(found.loss, found.ensemble_loss) for found in everyone],
-    }
+    """One row for the ensemble, then each baseline, then each expert by its rank. All are on the same events."""
+    details, experts = summary.measures, ranking(summary)
+    everyone: list[Performance] = [details.ensemble, *details.baselines.values(), *details.filled.values()]
+    above = [""] * (1 + len(details.baselines))
+    columns = {"": ["ensemble", *map(BASELINES.__getitem__, details.baselines), *experts]}
+    if summary.task == "binary":
+        columns["average precision"] = [_fixed(found.average_precision, ".3f") for found in everyone]
+        columns["recall"] = [percent(found.recall) for found in everyone]
+        if (caught := [percent(found.weight_caught) for found in everyone]) != columns["recall"]:
+            columns["weight caught"] = caught
+    columns["loss"] = [figure(found.loss) for found in everyone]
+    if summary.task != "binary":
+        columns["÷ ensemble"] = [_ratio(found.loss, found.ensemble_loss) for found in everyone]
     if summary.task != "regression":
         columns["log loss"] = [figure(found.log_loss) for found in everyone]
-        if summary.task == "binary":
-            columns["average precision"] = [_fixed(found.average_precision, ".3f") for found in everyone]
         columns["calibration error"] = [_fixed(found.calibration_error, ".4f") for found in everyone]
-    if any(found.events < details.ensemble.events for found in everyone):
-        columns["answered"] = [f"{found.events / details.ensemble.events:.0%}" for found in everyone]
-    columns["final weight"] = ["" if weight is None else f"{weight:.3f}" for _, _, weight in entries]
-    return Grid(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+    answered = [details.experts[name].events / details.ensemble.events for name in experts]
+    if min(answered) < 1:
+        columns["answered"] = above + [f"{share:.0%}" for share in answered]
+    weights = [f"{summary.weights[name]:.3f}" for name in experts]
+    columns["recent weight" if summary.segmented else "final weight"] = above + weights
+    return _grid(columns)
 
 
 def comparisons(summary: Summary) -> Grid:
-    names = BASELINES | {"best_expert": f"best expert* ({summary.best_expert})"}
-    rows = [
-        [
-            names[name],
-            percent(found.gain, "+"),
-            " to ".join(percent(end, "+") for end in found.interval) if found.interval else "–",
-            _fixed(found.p_value, ".2g"),
-            found.verdict,
-        ]
-        for name, found in summary.comparisons.items()
-    ]
-    return Grid(["against", "loss saved", "95% interval", "Wilcoxon p", "the ensemble is"], rows)
+    best = "best detector" if summary.alert_rate else "best expert"
+    names = BASELINES | {
+        "best_expert": f"{best}* ({summary.best_expert})",
+        "lowest_loss_expert": f"lowest loss* ({summary.lowest_loss_expert})",
+    }
+    rivals: Sequence[Comparison] = list(summary.comparisons.values())
+    columns = {"against": [names[name] for name in summary.comparisons]}
+    if rivals[0].precision_gain is not None:
+        columns["avg. precision gained"] = [_fixed(found.precision_gain, "+z.3f") for found in rivals]
+        spans = ([f"{end:+z.3f}" for end in found.precision_interval or ()] for found in rivals)
+        columns["its 95% interval"] = [" to ".join(ends) or "–" for ends in spans]
+    columns |= {
+        "loss saved": [percent(found.gain, "+") for found in rivals],
+        "95% interval": [" to ".join(percent(end, "+") for end in found.interval or ()) or "–" for found in rivals],
+        "Wilcoxon p": [_fixed(found.p_value, ".2g") for found in rivals],
+        "the ensemble is": [found.verdict for found in rivals],
+    }
+    return _grid(columns)
 
 
 def folds(summary: Summary) -> Grid:
@@ -92,7 +145,7 @@ def folds(summary: Summary) -> Grid:
         [moment(fold.start), figure(fold.loss), fold.expert, figure(fold.expert_loss), figure(fold.blend_loss)]
         for fold in summary.folds
     ]
-    return Grid(["fold from", "ensemble", "best expert so far", "its loss", "best blend so far"], rows)
+    return Grid(["fold from", "ensemble", "lowest loss so far", "its loss", "best blend so far"], rows)
 
 
 def _ratio(loss: float | None, ensemble_loss: float | None) -> str:
@@ -103,3 +156,16 @@ def _ratio(loss: float | None, ensemble_loss: float | None) -> str:
 
 def _fixed(value: float | None, style: str) -> str:
     return "–" if value is None else format(value, style)
+
+
+def _grid(columns: dict[str, list[str]]) -> Grid:
+    return Grid(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+
+
+def rate(share: float | None) -> str:
+    return f"{100 * (share or 0):.3g}%"
+
+
+def _count(number: float, unit: str) -> str:
+    written = f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+    return f"{written} {unit}{'' if written == '1' else 's'}"

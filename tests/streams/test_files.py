@@ -4,20 +4,23 @@ import io
 import json
 import lzma
 import zipfile
+from contextlib import contextmanager
+from datetime import datetime
 
 import duckdb
 import numpy as np
+import openpyxl
 import pytest
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.segment import segment_hash
 from reweigh.experts.task import Task
-from reweigh.streams.config import Config
-from reweigh.streams.files import loading
-from reweigh.streams.files.answers import infer, off_scale
-from reweigh.streams.files.log import find_roles, read_log
-from reweigh.streams.files.rows import read_rows
-from reweigh.streams.files.table import open_table
+from reweigh.streams.files import unpacking
+from reweigh.streams.files.answers import infer
+from reweigh.streams.files.doubts import off_scale
+from reweigh.streams.files.log import read_log
+from reweigh.streams.files.options import FileOptions
+from reweigh.streams.files.source import open_source
 
 HEADER = "id,time,segment,label,a,b\n"
 ROWS = ["007,1767225600,NA,1,0.5,0.25\n", "7,1767225660,FR,0,,0.125\n", "#x,1767312000,FR,,0.75,1\n"]
@@ -41,6 +44,23 @@ def zipped(*names):
     return buffer.getvalue()
 
 
+def workbook():
+    book, buffer = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["Notes"])
+    book.active = sheet = book.create_sheet("Scores")
+    for row in (
+        ["Scores, January"],
+        [],
+        HEADER.strip().split(","),
+        ["007", datetime(2026, 1, 1), "NA", True, 0.5, 0.25],
+        [7, datetime(2026, 1, 1, 0, 1), "FR", 0, "#N/A", 0.125],
+        ["#x", datetime(2026, 1, 2), "FR", None, 0.75, 1],
+    ):
+        sheet.append(row)
+    book.save(buffer)
+    return buffer.getvalue()
+
+
 SAME = {
     "clean": CLEAN,
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
@@ -59,12 +79,20 @@ SAME = {
     "named months": with_times("1 Jan 2026", "01 Jan 2026 00:01", "2 January 2026"),
     "other blanks": CLEAN.replace(",0,,", ",0,NA,").replace("FR,,", "FR,NaN,"),
     "percentages and words": CLEAN.replace("0.5", "50%").replace("NA,1", "NA,TRUE"),
+    "Y and N": CLEAN.replace("NA,1", "NA,Y").replace("FR,0", "FR,n"),
+    "ids as floats, and spaces round a segment": CLEAN.replace("\n7,", "\n7.0,").replace("FR,0", '" FR ",0'),
+    "Excel's Unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "xlsx": workbook(),
+    "Debezium": "\n".join(
+        json.dumps({"op": op, "ts_ms": 5, "before": None, "after": row}) for row in OBJECTS for op in "cu"
+    ),
     "JSON Lines": "\n".join(map(json.dumps, OBJECTS)),
     "JSON array": json.dumps(OBJECTS, indent=1),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
-    "zstd": loading.zstd.compress(CLEAN.encode()),
+    "zstd": unpacking.zstd.compress(CLEAN.encode()),
     "zip": zipped("scores.csv"),
 }
 
@@ -78,12 +106,18 @@ def saved(tmp_path):
     return save
 
 
+@contextmanager
+def open_table(path, **options):
+    with open_source(path, FileOptions(**options)) as source:
+        yield source.table
+
+
 def read(path):
-    with open_table(path) as table:
-        roles = find_roles(table)
-        task, experts = infer(table, roles)
-        log = read_log(table, roles, task)
-        numbers = np.column_stack([log.time, log.label, *(table.numbers(column) for (column,) in experts.values())])
+    with open_source(path, FileOptions()) as source:
+        task, experts = infer(source)
+        log = read_log(source, task)
+        answers = [source.table.numbers(column) for (column,) in experts.values()]
+    numbers = np.column_stack([log.time, log.label, *answers])
     order = log.in_time_order()
     return task, list(experts), [log.ids[k] for k in order], log.segment[order].tolist(), numbers[order]
 
@@ -106,7 +140,14 @@ def test_parquet_reads_as_the_clean_file(saved, tmp_path, extra):
     typed = f"select * replace (to_timestamp(time) as time, a::float as a), {extra} from read_csv('{saved(CLEAN)}')"
     duckdb.connect().execute(f"copy ({typed}) to '{tmp_path}/log.parquet'")
     assert_is_the_clean_file(tmp_path / "log.parquet")
-    assert rows_of(tmp_path / "log.parquet")[0].event["a"] == 0.5
+    with open_table(tmp_path / "log.parquet") as table:
+        assert next(table.records(np.arange(1)))[0]["a"] == 0.5
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_accents_survive_each_of_excels_encodings_however_late_they_come(saved, encoding):
+    with open_table(saved(("id;segment\n" + "1;Lyon\n" * 20_000 + "2;Zürich – 5 €\n").encode(encoding))) as table:
+        assert table.words("segment") == ["Lyon", "Zürich – 5 €"]
 
 
 def test_a_path_is_neither_a_glob_nor_sql(saved):
@@ -125,7 +166,7 @@ def test_a_path_is_neither_a_glob_nor_sql(saved):
         (CLEAN.replace("0.125", "oops"), "row 2, column 'b': 'oops' is not a number"),
         (CLEAN.replace("1767225660", "soon"), "row 2, column 'time': 'soon' is not a time"),
         (CLEAN.replace("1767225660", "1e300"), "'1e300' is not a time"),
-        (CLEAN.replace("FR,0", "FR,2"), "row 2, column 'label': '2' is not a binary label"),
+        (CLEAN.replace("FR,,", "FR,2,"), "row 3, column 'label': '2' is not a binary label"),
         (CLEAN.replace("FR,0", "FR,maybe"), "row 2, column 'label'"),
         (CLEAN + "Total,,,1,1.25,1.375\n", "row 4, column 'time': a blank is no time"),
         (CLEAN.replace("#x", ""), "row 3, column 'id': a blank is no id"),
@@ -135,8 +176,12 @@ def test_a_path_is_neither_a_glob_nor_sql(saved):
         (with_times("46023", "46023.25", "46024"), "'46023' looks like a spreadsheet's day"),
         ('id,time,label,a\n1,1,"1,234",5\n', "'1,234' could have decimals or thousands"),
         ("id,time,label,m:H,m:A,n:H\n1,1,H,0.5,0.5,1\n", "no column 'n:A'"),
-        ("id,time,label,m:H,m:A,amount\n1,1,H,0.5,0.5,1\n", "'amount' names no class; list the experts in --experts"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("id,time,label,m:H,m:A,amount\n1,1,H,0.5,0.5,1\n", "'amount' names no class"),
+        (bytes(range(256)), "is not text"),
+        (CLEAN.replace("#x", '"#x'), "line 4 has a quote that is not closed"),
+        (CLEAN.replace("#x", "1.23457E+15"), "row 3, column 'id': '1.23457E+15' is an id that was rounded"),
+        ("u,v,w,x,y,z\n" + CLEAN, "a header of several rows"),
+        (zipped("xl/workbook.xml"), "cannot read the workbook"),
         (gzip.compress(CLEAN.encode())[:-12], "cannot read"),
         (b"PAR1 and no more", "cannot read"),
         (zipped("a.xml", "b.xml"), "save the table as one CSV"),
@@ -154,7 +199,7 @@ def test_a_faulty_file_is_refused_by_its_cause(saved, content, message):
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(saved, monkeypatch):
-    monkeypatch.setattr(loading, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(unpacking, "MAX_BYTES", 1000)
     with pytest.raises(UsageError, match="unpacked"):
         read(saved(gzip.compress(CLEAN.encode() * 100)))
 
@@ -180,6 +225,25 @@ def test_other_dates_settle_the_order_of_day_and_month(saved, dates):
 
 
 @pytest.mark.parametrize(
+    ("cell", "suggested", "meant"),
+    [
+        ("2026", "%Y", "2026-01-01"),
+        ("202602.0", "%Y%m", "2026-02-01"),
+        ("2026020113", "%Y%m%d%H", "2026-02-01T13:00"),
+        ("20260201130509", "%Y%m%d%H%M%S", "2026-02-01T13:05:09"),
+        ("01/02/2026 1:05 PM", "%d/%m/%Y %I:%M %p", "2026-02-01T13:05"),
+    ],
+)
+def test_a_time_in_doubt_is_read_by_the_format_that_the_refusal_suggests(saved, cell, suggested, meant):
+    path = saved(f"time,label_time\n{cell},{meant}\n")
+    with open_table(path) as table, pytest.raises(UsageError) as doubt:
+        table.times("time")
+    assert doubt.value.options == ("--time-format", suggested)
+    with open_table(path, time_format=suggested) as table:
+        assert table.times("time") == table.times("label_time") == np.datetime64(meant, "s").astype(float)
+
+
+@pytest.mark.parametrize(
     ("content", "task", "experts"),
     [
         ("label,m:H,m:A\nH,0.5,0.5\n", Task("multiclass", ("H", "A")), ["m"]),
@@ -191,8 +255,8 @@ def test_other_dates_settle_the_order_of_day_and_month(saved, dates):
     ],
 )
 def test_the_task_and_experts_are_inferred(saved, content, task, experts):
-    with open_table(saved(content)) as table:
-        found, columns = infer(table, find_roles(table))
+    with open_source(saved(content), FileOptions()) as source:
+        found, columns = infer(source)
     assert (found, list(columns)) == (task, experts)
 
 
@@ -203,32 +267,3 @@ def test_a_poor_forecast_is_on_scale_and_another_quantity_is_not(scale):
     columns = [load * 2, load * 0, breaks_half_way, load * 100, np.arange(100) % 24]
     verdicts = [off_scale(column * scale, load * scale, Task("regression")) for column in columns]
     assert verdicts == [False, False, False, True, True]
-
-
-def rows_of(path, **config):
-    config = {"name": "t", "task": "regression", "labels": {"ttl": "1d"}, "experts": {"a": {"field": "a"}}} | config
-    with open_table(path) as table:
-        return list(read_rows(table, Config.model_validate(config)))
-
-
-def test_rows_become_events_that_do_not_give_the_label_away(saved):
-    text = "ID,time,label,Label Time,label_weight,A,zip,n,ok\n8,,withdrawn,9,,,,,\n007,1,2.5,5,3,0.5,01234,4,true\n"
-    first, second = rows_of(saved(text))
-    assert first.event == {"id": "007", "time": 1.0, "a": 0.5, "zip": "01234", "n": 4, "ok": True}
-    assert (first.label, first.label_time) == ({"id": "007", "label": 2.5, "time": 5.0, "weight": 3.0}, 5.0)
-    assert (second.event, second.label) == (None, {"id": "8", "label": None, "time": 9.0})
-
-
-def test_an_events_time_is_rewritten_only_if_the_service_could_not_read_it(saved):
-    rows = rows_of(saved("id,time\n1,2026-01-01T00:00:00Z\n2,2 Jan 2026\n"))
-    assert [row.event["time"] for row in rows] == ["2026-01-01T00:00:00Z", 1767312000]
-
-
-def test_nested_json_is_kept(saved):
-    (row,) = rows_of(saved('{"id": 7, "label": null, "scores": {"a": [1, {"b": NaN}], "c": "5"}}'))
-    assert (row.event, row.label) == ({"id": 7, "scores": {"a": [1, {"b": None}], "c": "5"}}, None)
-
-
-def test_class_columns_become_one_field(saved):
-    (row,) = rows_of(saved("id,label,a:H,a:A\n1,A,0.25,0.75\n"), task="multiclass", classes=["H", "A"])
-    assert (row.event, row.label) == ({"id": 1, "a": {"H": 0.25, "A": 0.75}}, {"id": 1, "label": "A"})

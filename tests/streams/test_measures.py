@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 from scipy.optimize import minimize
+from scipy.special import expit, logit
 from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
 
 from reweigh.streams.replay import measures
-from reweigh.streams.replay.evidence import compare, walk_forward
-from reweigh.streams.replay.scored import Scored
+from reweigh.streams.replay.evidence import compare, drawn_precisions, walk_forward
+from reweigh.streams.replay.logistic import refitted_logistic
+from reweigh.streams.replay.scored import ScoredEvents
 
 
 @pytest.fixture
@@ -60,7 +63,7 @@ def test_walk_forward_chooses_from_labels_that_had_arrived():
     time = np.arange(60.0)
     answers = np.stack([np.where(time < 10, 0.0, 5.0), np.ones(60)], axis=1)[:, :, None]
     zeros, answered = np.zeros((60, 1)), np.ones((60, 2), bool)
-    scored = Scored(time, time + 15, zeros, np.ones(60), zeros, answers, answered, answered[0], {}, np.ones(2))
+    scored = ScoredEvents(time, time + 15, zeros, np.ones(60), zeros, answers, answered, answered[0], {}, np.ones(2))
     folds = walk_forward(scored, ["fades", "steady"])
     assert [(fold.start, fold.expert, fold.expert_loss) for fold in folds] == [
         (20, "fades", 25),
@@ -68,3 +71,48 @@ def test_walk_forward_chooses_from_labels_that_had_arrived():
         (40, "steady", 1),
         (50, "steady", 1),
     ]
+
+
+def test_tied_scores_share_the_last_alerts_and_label_weight_is_caught_with_them():
+    alerts = measures.alerted(np.array([0.9, 0.5, 0.5, 0.5, 0.5, 0.1]), 2)
+    assert alerts.tolist() == [1, 0.25, 0.25, 0.25, 0.25, 0]
+    truth, amounts = np.array([[1], [1], [0], [0], [0], [1]]), np.array([70, 20, 1, 1, 1, 10])
+    assert measures.caught(alerts, truth, amounts) == pytest.approx((1.25 / 3, 0.75))
+
+
+def test_the_bootstrap_of_average_precision_is_that_of_the_resampled_events(random):
+    scores = random.random((600, 1))
+    truth, weight = (random.random((600, 1)) < scores**3).astype(float), random.uniform(1, 3, 600)
+    repeats = np.random.default_rng(0).multinomial(30, np.full(30, 1 / 30), 3).repeat(20, axis=1)
+    drawn = [metrics.average_precision_score(truth, scores, sample_weight=weight * times) for times in repeats]
+    whole = metrics.average_precision_score(truth, scores, sample_weight=weight)
+    assert drawn_precisions(scores, truth, weight)[:3] == pytest.approx(np.array(drawn) - whole)
+
+
+@pytest.mark.parametrize(
+    ("loss", "precision_gain", "verdict"),
+    [
+        (0.8, 0.1, "better"),
+        (0.8, 0.01, "better"),
+        (0.8, -0.01, "mixed"),
+        (1.2, 0.1, "mixed"),
+        (1.2, -0.1, "worse"),
+        (1, -0.1, "worse"),
+        (1, 0.01, "no clear difference"),
+    ],
+)
+def test_a_verdict_needs_loss_and_ranking_to_agree(random, loss, precision_gain, verdict):
+    theirs = random.exponential(size=300)
+    interval = (precision_gain - 0.05, precision_gain + 0.05)
+    assert compare(theirs * loss, theirs).with_ranking(precision_gain, interval).verdict == verdict
+
+
+def test_the_stacker_is_scikit_learns_fitted_on_the_labels_known_by_then(random):
+    signal = random.normal(size=(1020, 1))
+    answers, time = expit(signal * [1, 3] + random.normal(size=(1020, 2)) + 2), np.arange(1020.0)
+    truth = (random.random(1020) < expit(2 * signal[:, 0] - 2)).astype(float)
+    stacked = refitted_logistic(answers, truth, np.ones(1020), time, time + 100)
+    model = LogisticRegression(tol=1e-8).fit(logit(answers[:901]), truth[:901])
+    assert stacked[1000:] == pytest.approx(model.predict_proba(logit(answers[1000:]))[:, 1], abs=0.005)
+    assert np.isnan(stacked[:100]).all()
+    assert refitted_logistic(answers, truth, np.ones(1020), time, time + 2000) is None

@@ -104,6 +104,52 @@ def test_a_null_that_follows_no_label_is_a_blank(log):
     assert results(log, "--silence", "negative", "--ttl", "1h")["learned"] == 3
 
 
+def test_a_lower_loss_is_not_called_better_while_a_model_ranks_higher(log):
+    """The detector ranks perfectly on a poor scale, and its two peers say little more than the base rate."""
+    random = np.random.default_rng(0)
+    rows = [
+        {
+            "time": n,
+            "label": label,
+            "label_weight": 1 + n % 2,
+            "detector": 0.4 + 0.01 * label + random.uniform(0, 0.005),
+        }
+        | {"flat": 0.15 + random.uniform(0, 0.02), "quiet": 0.01 + random.uniform(0, 0.02)}
+        for n, label in enumerate((random.random(2000) < 0.2).astype(int))
+    ]
+    options = save(log, rows), "--delay", "2h", "--rule", "mean", "--alert-rate", "0.1"
+    found = results(*options)
+    assert (found["best_expert"], found["lowest_loss_expert"], found["verdict"]) == ("detector", "flat", "mixed")
+    assert found["comparisons"]["best_expert"]["verdict"] == "mixed"
+    assert found["measures"]["experts"]["detector"]["recall"] == pytest.approx(200 / column(rows, "label").sum())
+    assert found["label_delay"] == {"seconds": 7200, "rows": None, "assumed": True}
+    conclusion = " ".join(replay(*options)[1].rpartition("\n\n")[2].split())
+    assert "against 1.000 for the best detector, detector. In the top 10% of events" in conclusion
+    assert conclusion.endswith("go by ranking. Labels are assumed to come 2 hours late.")
+
+
+def test_the_table_and_the_verdict_name_the_same_best_expert_when_one_answers_seldom(log):
+    rows = [
+        {"time": n, "label": n, "steady": n + 1, "seldom": n + 0.1 if n % 10 == 0 else None, "poor": n + 9}
+        for n in range(100, 200)
+    ]
+    text = replay(save(log, rows), "--delay", "1s", "--rule", "mean")[1]
+    assert [line.split()[0] for line in text.splitlines() if line.startswith(("steady", "seldom"))] == [
+        "steady",
+        "seldom",
+    ]
+    assert "best single expert, steady." in text
+
+
+def test_with_segments_the_weights_are_those_that_events_got(log, out):
+    rows = [
+        {"time": n, "segment": "x" if n % 4 else "y", "label": n % 7, "a": n % 7 + (n % 4 == 0) * 3, "b": n % 7 + 1}
+        for n in range(400)
+    ]
+    found = results(save(log, rows), "--delay", "1s", "--out", out)
+    assert found["weights"] == pytest.approx({name: column(load(out)[360:], f"weight:{name}").mean() for name in "ab"})
+
+
 def test_label_weights_weigh_the_losses(log):
     rows = [row | {"label_weight": row["id"] % 4} for row in simulate()]
     losses = (column(rows, "good") - column(rows, "label")) ** 2
@@ -154,7 +200,7 @@ def test_a_file_with_no_labels_still_gets_predictions_and_a_report(log, out):
     [
         ("--experts good", "add a column label_time, or give --delay"),
         ("--delay 5", "--delay: '5' is not a duration"),
-        ("--delay 5m", "column 'amount' is mostly far off the label's scale; list the experts in --experts"),
+        ("--delay 5m", "column 'amount' holds counts or codes"),
         ("--delay 5m --experts good,god", "has no expert 'god'"),
         ("--delay 5m --experts good --silence negative", "needs --ttl"),
         ("--delay 5m --experts good --task regression --silence negative --ttl 1h", "only for a binary task"),
@@ -223,6 +269,9 @@ def test_a_configs_experts_run_on_features_and_cannot_spoil_the_json(log, tmp_pa
 def test_a_configs_field_must_be_in_the_file(log, tmp_path):
     (tmp_path / "reweigh.toml").write_text(CONFIG)
     options = save(log, simulate(20)), "--config", "reweigh.toml", "--delay", "5m"
+    code, _, err = replay(*options)
+    assert (code, "no column 'key', which events.id names" in err) == (2, True)
+    options += ("--id", "id")
     code, _, err = replay(*options)
     assert (code, "no column 'scores.rules'" in err) == (2, True)
     assert list(results(*options, "--experts", "poor")["experts"]) == ["poor"]

@@ -18,12 +18,18 @@ from reweigh.streams.kafka.client.topics import ensure_topics
 BATCH_BYTES = 64_000
 
 
-class Pair(NamedTuple):
-    """An event and its label, as JSON. Either may be empty, and is then not sent."""
+class FeedRecord(NamedTuple):
+    topic: str
+    key: bytes | None
+    value: bytes
+    headers: list[tuple[str, bytes]]
 
-    key: bytes
-    event: bytes
-    label: bytes
+
+class FeedStep(NamedTuple):
+    """An event to send now, and a label to send after the delay."""
+
+    event: FeedRecord | None
+    label: FeedRecord | None
 
 
 @dataclass
@@ -38,34 +44,34 @@ class Sent:
 
 
 class Feed:
-    """Sends `rate` pairs a second, or as many as Kafka takes, and each label `delay` seconds after its event."""
+    """Sends `rate` steps a second, or as many as Kafka takes, and each label `delay` seconds after its event."""
 
     def __init__(self, config: Config, delay: float, rate: float | None) -> None:
         self.config, self.delay, self.rate = config, delay, rate
         self.sent = Sent()
-        self._labels: deque[tuple[float, bytes, bytes]] = deque()
+        self._labels: deque[tuple[float, FeedRecord]] = deque()
         self._failure: BaseException | None = None
 
-    async def send_until_stopped(self, pairs: Iterable[Pair]) -> bool:
+    async def send_until_stopped(self, steps: Iterable[FeedStep]) -> bool:
         """Return False if SIGINT or SIGTERM came first."""
-        sending = asyncio.create_task(self.send(pairs))
+        sending = asyncio.create_task(self.send(steps))
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, sending.cancel)
         with suppress(asyncio.CancelledError):
             await sending
         return not sending.cancelled()
 
-    async def send(self, pairs: Iterable[Pair]) -> None:
-        """Return once every event and label is acknowledged. A pair is drawn only when the one before it has gone."""
+    async def send(self, steps: Iterable[FeedStep]) -> None:
+        """Return once every event and label is acknowledged. A step is drawn only when the one before it has gone."""
         await ensure_topics(self.config)
         options = {"enable_idempotence": True, "linger_ms": 5, "max_batch_size": BATCH_BYTES}
         async with connected(self.config, AIOKafkaProducer, **options) as producer:
             start = time.monotonic()
-            for count, (key, event, label) in enumerate(pairs, 1):
+            for count, (event, label) in enumerate(steps, 1):
                 if event:
-                    await self._put(producer, self.config.events_topic, key, event)
+                    await self._put(producer, event)
                 if label:
-                    self._labels.append((time.monotonic() + self.delay, key, label))
+                    self._labels.append((time.monotonic() + self.delay, label))
                 await self._send_labels_until(producer, start + count / self.rate if self.rate else time.monotonic())
             if self._labels:
                 await self._send_labels_until(producer, self._labels[-1][0])
@@ -75,14 +81,15 @@ class Feed:
 
     async def _send_labels_until(self, producer: Any, moment: float) -> None:
         while self._labels and self._labels[0][0] <= moment:
-            due, key, label = self._labels.popleft()
+            due, label = self._labels.popleft()
             await _sleep_until(due)
-            await self._put(producer, self.config.label_topics[0], key, label)
+            await self._put(producer, label)
         await _sleep_until(moment)
 
-    async def _put(self, producer: Any, topic: str, key: bytes, value: bytes) -> None:
+    async def _put(self, producer: Any, record: FeedRecord) -> None:
         self._check()
-        (await producer.send(topic, value, key)).add_done_callback(self._count)
+        delivery = await producer.send(record.topic, record.value, record.key, headers=record.headers)
+        delivery.add_done_callback(self._count)
 
     def _count(self, delivery: asyncio.Future[Any]) -> None:
         if delivery.cancelled():

@@ -1,0 +1,35 @@
+"""Telling the user how a file was read."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from reweigh.streams.files.log import Log
+from reweigh.streams.files.options import listed
+from reweigh.streams.files.source import LogSource
+
+
+def describe(source: LogSource, log: Log) -> list[str]:
+    table, options = source.table, source.options
+    parts = {role.replace("_", " "): repr(column) for role, column in source.roles._asdict().items() if column}
+    parts = {"id": "row numbers"} | parts
+    if options.delay_rows is not None:
+        parts["time"] = "the order of the rows"
+        parts.pop("label time", None)
+    elif not np.isnan(log.time).all():
+        parts["time"] += f" ({_date(np.nanmin(log.time))} to {_date(np.nanmax(log.time))} UTC)"
+    if options.positive and "label" in parts:
+        parts["label"] += f" (1 is {listed(list(options.positive))})"
+    shape = "events, made from a row for each expert" if options.long else "rows"
+    return [
+        f"Read {table.path}: {table.form}, {table.rows:,} {shape}.",
+        f"Columns: {'; '.join(f'{role} is {column}' for role, column in parts.items())}.",
+        *log.notes,
+    ]
+
+
+def _date(seconds: float) -> str:
+    try:
+        return f"{datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds):%Y-%m-%d %H:%M}"
+    except OverflowError:
+        return f"{seconds:g} s"

@@ -1,0 +1,119 @@
+"""A file's content: uncompressed, a workbook's sheet written as CSV, and never much larger than the file itself."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import sys
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from reweigh.experts.errors import UsageError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAX_BYTES = 4 * 2**30
+MAX_GROWTH = 200
+"""How many times its own size a file may unpack to. Logs compress about 3 to 30 times."""
+SMALL_BYTES = 8 * 2**20
+"""Any file may unpack to this much."""
+CELL_BYTES = 8
+"""What a cell counts for in a file that need not spell out each one: Parquet, JSON or a workbook."""
+BLOCK_BYTES = 2**20
+SHEET_ROWS = 2**20
+"""Excel's own limit."""
+DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, zstd.ZstdError)
+DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+}
+"""By the bytes that each kind of file starts with."""
+
+
+def check_growth(path: Path, unpacked: int, packed: int) -> None:
+    if unpacked > SMALL_BYTES + MAX_GROWTH * packed:
+        raise UsageError(f"{path} unpacks to over {MAX_GROWTH} times its size; give a real log as plain CSV")
+    if unpacked > MAX_BYTES:
+        raise UsageError(f"{path} is over {MAX_BYTES >> 30} GiB unpacked; use a part of it")
+
+
+def unpack(path: Path) -> tuple[bytes, int, str | None]:
+    """Return the content, the size of the file, and the name of the sheet if it is a workbook."""
+    try:
+        check_growth(path, path.stat().st_size, MAX_BYTES)
+        with path.open("rb") as file:
+            packed = _gather(path, _blocks(file), lambda: MAX_BYTES)
+        source = io.BytesIO(packed)
+        if packed.startswith(b"PK\x03\x04"):
+            return _unzip(path, source, len(packed))
+        for magic, decompressor in DECOMPRESSORS.items():
+            if packed.startswith(magic):
+                # Growth is judged on the part read so far, so that a bomb is refused at its start.
+                return _gather(path, _blocks(decompressor(source)), source.tell), len(packed), None
+        return packed, len(packed), None
+    except DAMAGED as error:
+        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _blocks(file: Any) -> Iterator[bytes]:
+    return iter(partial(file.read, BLOCK_BYTES), b"")
+
+
+def _gather(path: Path, blocks: Iterator[bytes], packed: Callable[[], int]) -> bytes:
+    content = io.BytesIO()
+    for block in blocks:
+        content.write(block)
+        check_growth(path, content.tell(), packed())
+    return content.getvalue()
+
+
+def _unzip(path: Path, source: io.BytesIO, size: int) -> tuple[bytes, int, str | None]:
+    archive = zipfile.ZipFile(source)
+    check_growth(path, sum(member.file_size for member in archive.infolist()), size)
+    members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+    if "xl/workbook.xml" in members:
+        return _read_sheet(path, source, size)
+    if len(members) != 1:
+        raise UsageError(f"{path} is an archive of several files, and no xlsx workbook; save the table as one CSV")
+    try:
+        return _gather(path, _blocks(archive.open(members[0])), lambda: size), size, None
+    except RuntimeError:
+        raise UsageError(f"{path} has a password or an unusual compression; unpack it first") from None
+
+
+def _read_sheet(path: Path, source: io.BytesIO, size: int) -> tuple[bytes, int, str]:
+    """Take the sheet that was open when the workbook was saved, as Excel's own "Save as CSV" does."""
+    import openpyxl
+
+    rows: list[list[str]] = []
+    width = letters = 0
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They are about styles and other parts that are not read.
+            sheet: Any = openpyxl.load_workbook(source, read_only=True, data_only=True).active
+            sheet.reset_dimensions()  # Some programs write them wrongly.
+            for number, cells in enumerate(sheet.values):
+                if number == SHEET_ROWS:
+                    raise UsageError(f"{path} has more than a sheet's {SHEET_ROWS:,} rows; save the table as CSV")
+                if not cells:
+                    continue
+                rows.append(["" if cell is None else str(cell) for cell in cells])
+                width, letters = max(width, len(cells)), letters + sum(map(len, rows[-1]))
+                check_growth(path, letters + len(rows) * width * CELL_BYTES, size)
+    except UsageError:
+        raise
+    except Exception as error:  # openpyxl lets through whatever its parsers raise.
+        raise UsageError(f"cannot read the workbook {path}: {error!r:.200}; save the table as CSV") from None
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t").writerows(row + [""] * (width - len(row)) for row in rows)
+    return text.getvalue().encode(), size, sheet.title

@@ -1,0 +1,217 @@
+"""Logs as other tools lay them out. Each gives the clean log's predictions, or is refused with a line that does."""
+
+import json
+import shlex
+from datetime import date, timedelta
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.streams.replaying import replay, results, save, simulate
+
+QUICK = ("--rule", "mlpol")
+FRAUD = simulate(120)
+
+
+def forecasts():
+    """Simulated forecasts for two shops, made each week for its seven days."""
+    random, rows = np.random.default_rng(0), []
+    for day, shop in np.ndindex(42, 2):
+        truth = round(100 + 20 * shop + 10 * np.sin(day) + random.normal(), 2)
+        made, about = (str(date(2026, 1, 1) + timedelta(n)) for n in (day // 7 * 7, day + 1))
+        answers = {name: round(truth + random.normal(0, size), 2) for name, size in (("ets", 2), ("naive", 5))}
+        rows.append({"time": made, "segment": f"shop{shop}", "label": truth, "label_time": about} | answers)
+    return rows
+
+
+FORECASTS = forecasts()
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def outcome(rows, options):
+    found = results(save(Path("log.csv"), rows), *shlex.split(options), *QUICK)
+    return found["events"], [f"{loss:.9g}" for loss in (found["loss"], *sorted(found["experts"].values()))]
+
+
+@cache
+def clean(name):
+    return outcome(FRAUD, "--delay 5m") if name == "fraud" else outcome(FORECASTS, "")
+
+
+def settled(rows, options, cause):
+    """Expect a refusal that names the cause, and return the outcome of the line that it suggests."""
+    code, _, err = replay(save(Path("log.csv"), rows), *shlex.split(options))
+    assert (code, err.count("\n")) == (2, 1)
+    assert cause in err
+    return outcome(rows, err.rpartition("Try: reweigh replay log.csv")[2])
+
+
+def renamed(rows, **names):
+    return [{names.get(name, name): value for name, value in row.items()} for row in rows]
+
+
+def long(rows, *experts):
+    return [
+        {name: row[name] for name in row if name not in experts} | {"model_id": expert, "value": row[expert]}
+        for expert in experts
+        for row in rows
+    ]
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        (lambda row: {"good_0": 1 - row["good"]}, "'good_0' is 1 minus 'good'"),
+        (lambda row: {"y_pred": int(row["good"] > 0.4)}, "'y_pred' is 'good' cut at about 0.39"),
+        (lambda row: {"disputed": row["label"]}, "'disputed' gives the label away"),
+        (lambda row: {"kept": 1 - row["label"]}, "'kept' gives the label away"),
+        (lambda row: {"refund": row["label"] * (row["id"] % 5) * 9.5}, "'refund' gives the label away"),
+        (lambda row: {"X": row["id"] + 1}, "'X' numbers the rows"),
+        (lambda row: {"retries": row["id"] % 7 // 3}, "'retries' holds counts or codes"),
+        (lambda row: {"price": 3.5 + row["id"]}, "'price' is mostly far off the label's scale"),
+        (lambda row: {"fold": row["id"] % 2}, "'fold' is not named like a model"),
+    ],
+)
+def test_a_number_beside_a_fraud_models_is_no_expert(extra, cause):
+    assert settled([row | extra(row) for row in FRAUD], "--delay 5m", cause) == clean("fraud")
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        (lambda row: {"ets-lo-90": row["ets"] - 4, "ets-hi-90": row["ets"] + 4}, "is an interval's bound"),
+        (lambda row: {"yhat_lower": row["ets"] - 4, "yhat_upper": row["ets"] + 4}, "is an interval's bound"),
+        (lambda row: {"Lo 80": row["ets"] - 4, "Hi 80": row["ets"] + 4}, "is an interval's bound"),
+        (lambda row: {"ets-q-10": row["ets"] - 4}, "quantile, spread or error"),
+        (lambda row: {"sales": row["label"]}, "'sales' gives the label away"),
+        (lambda row: {"celsius": 20 + row["label"] % 1}, "'celsius' does not follow the label"),
+    ],
+)
+def test_a_number_beside_a_forecast_is_no_expert(extra, cause):
+    assert settled([row | extra(row) for row in FORECASTS], "", cause) == clean("forecasts")
+
+
+def test_poor_models_and_hard_rules_are_experts():
+    random = np.random.default_rng(1)
+    rows = [row | {"coin": random.random(), "rule": int(random.random() < row["good"]), "never": 0} for row in FRAUD]
+    assert len(results(save(Path("log.csv"), rows), "--delay", "5m", *QUICK)["experts"]) == 6
+    rows = [row | {"biased": row["ets"] + 60, "flat": 110, "low_lr": row["ets"] + 1} for row in FORECASTS]
+    assert len(results(save(Path("log.csv"), rows), *QUICK)["experts"]) == 5
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "cause"),
+    [
+        (renamed(FORECASTS, segment="unique_id", label_time="ds", time="cutoff", label="y"), "", "no column 'label'"),
+        (renamed(FORECASTS, label_time="time", time="cutoff"), "--delay 1d", "made at 'cutoff' for 'time'"),
+        (renamed(FORECASTS, label_time="target_end_date"), "--delay 1d", "made at 'time' for 'target_end_date'"),
+        (long(FORECASTS, "ets", "naive"), "", "a row for each 'model_id'"),
+        (renamed(long(FORECASTS, "ets", "naive"), segment="location"), "--long model_id,value", "in 'location'"),
+    ],
+)
+def test_a_forecasting_tools_table_is_settled_by_the_suggested_line(rows, options, cause):
+    assert settled(rows, options, cause) == clean("forecasts")
+
+
+@pytest.mark.parametrize("codes", [("Legit", "Fraud"), (-1, 1), (1, 2)])
+def test_two_codes_need_the_positive_one_named(codes):
+    rows = [row | {"label": codes[row["label"]]} for row in FRAUD]
+    assert settled(rows, "--delay 5m", "say which is 1") == clean("fraud")
+
+
+def test_a_third_code_is_not_taken_for_a_negative():
+    rows = [row | {"label": ["ok", "fraud"][row["label"]] if row["id"] % 9 else "pending"} for row in FRAUD]
+    code, _, err = replay(save(Path("log.csv"), rows), "--delay", "5m", "--positive", "fraud")
+    assert (code, "'pending'" in err) == (2, True)
+    plain = [row | {"label": row["label"] if row["id"] % 9 else None} for row in FRAUD]
+    assert outcome(rows, "--delay 5m --positive fraud --missing pending") == outcome(plain, "--delay 5m")
+
+
+@pytest.mark.parametrize(
+    ("code", "options"), [(-9999, ""), (99999.9, ""), (-1, "--missing -1.0"), ("?", "--missing ?")]
+)
+def test_a_code_for_a_blank_is_a_blank(code, options):
+    def with_gaps(gap):
+        return [
+            row | {"ets": gap} if n % 9 == 0 else row | {"label": gap} if n == 5 else row
+            for n, row in enumerate(FORECASTS)
+        ]
+
+    assert outcome(with_gaps(code), options) == outcome(with_gaps(None), "")
+
+
+def test_a_forecast_of_999_among_others_like_it_is_no_blank():
+    rows = [{"time": n, "label": 900 + n, "m": 999} for n in range(30)]
+    assert results(save(Path("log.csv"), rows), "--delay", "1s", "--experts", "m", *QUICK)["learned"] == 30
+
+
+def test_labels_in_their_own_file_are_joined_by_id_with_their_corrections():
+    timed = [row | {"label_time": row["time"] + 300} for row in FRAUD]
+    labels = [{"id": f"{row['id']}.0", "fraud": row["label"], "at": row["label_time"]} for row in reversed(timed[5:])]
+    labels += [{"id": 9, "fraud": "withdrawn", "at": timed[50]["time"]}, {"id": "other", "fraud": 1, "at": 0}]
+    save(Path("labels.csv"), labels)
+    events = [{name: row[name] for name in row if name != "label"} for row in FRAUD]
+    plain = [row | {"label": None} if row["id"] < 5 else row for row in timed]
+    plain.append({"id": 9, "label": "withdrawn", "label_time": timed[50]["time"]})
+    assert outcome(events, "--labels labels.csv --label fraud --label-time at") == outcome(plain, "")
+    code, _, err = replay("log.csv", "--labels", "labels.csv", "--label", "fraud", "--delay", "5m")
+    assert (code, "labels.csv: row 116, column 'id': '9' already has another label" in err) == (2, True)
+
+
+def test_without_ids_labels_are_joined_by_the_columns_that_both_files_have():
+    save(
+        Path("truth.csv"),
+        [{"segment": r["segment"], "label_time": r["label_time"], "value": r["label"]} for r in FORECASTS],
+    )
+    rows = [{name: row[name] for name in row if name != "label"} for row in long(FORECASTS, "ets", "naive")]
+    assert outcome(rows, "--long model_id,value --labels truth.csv --label value") == clean("forecasts")
+
+
+def test_rows_stand_in_for_times():
+    untimed = [{name: row[name] for name in row if name not in ("id", "time")} for row in FRAUD]
+    assert outcome(untimed, "--delay-rows 5") == clean("fraud") != outcome(untimed, "--delay-rows 4")
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        (renamed(FORECASTS, label_time="time", time="week", segment="id"), "--delay 1d", "names a series"),
+        (
+            long(FORECASTS, "ets") + long(renamed(FORECASTS, ets="x", naive="ets"), "ets"),
+            "--long model_id,value",
+            "differ",
+        ),
+        ([{"time": n, "label": n % 3, "a": n % 3, "b": n // 2 % 3} for n in range(60)], "", "look like classes"),
+        (
+            [{"time": n, "label": n % 3, "k": 7, "p": 0.2, "q": 0.3, "r": 0.5} for n in range(9)],
+            "",
+            "look like classes",
+        ),
+        (FRAUD, "--label truth", "--label: log.csv has no column 'truth'"),
+        (FRAUD, "--delay 1m --positive Fraud", "holds only '0', '1'"),
+        (FRAUD, "--delay 1m --time-format %Q", "--time-format"),
+        (FRAUD, "--delay 1m --delay-rows 1", "keep one"),
+        (FRAUD, "--long model", "--long takes two columns"),
+    ],
+)
+def test_what_no_option_settles_is_refused_by_its_cause(rows, options, message):
+    code, _, err = replay(save(Path("log.csv"), rows), *options.split())
+    assert (code, err.count("\n")) == (2, 1)
+    assert message in err
+
+
+def test_it_says_how_the_file_was_read():
+    rows = [row | {"note": "x"} for row in renamed(FRAUD, label="y")]
+    _, out, err = replay(save(Path("log.csv"), rows), "--label", "y", "--delay", "5m", "--json", *QUICK)
+    assert err.splitlines()[:3] == json.loads(out)["notes"][:3]
+    assert err.splitlines()[:3] == [
+        "Read log.csv: CSV in utf-8, 120 rows.",
+        "Columns: id is 'id'; time is 'time' (2026-01-01 00:00 to 2026-01-01 01:59 UTC); label is 'y'.",
+        "The experts are 'good', 'fair', 'poor'. Not used: 'note'.",
+    ]
