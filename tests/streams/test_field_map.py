@@ -37,6 +37,8 @@ def connect(payload, schema=None):
         ("data.txn", record({"data.txn": 7})),
         ("txn", record({"txn": 7.0})),
         ("txn", record({"txn": "7.0"})),
+        ("número", record({"número": 7})),
+        ('a"b\\', record({'a"b\\': 7})),
         ("@timestamp", record({"@timestamp": 7})),
         ("@key", record({}, b"7")),
         ("@key", record({"@key": 8}, b'"7"')),

@@ -69,7 +69,7 @@ class FieldReader:
         self._in_key = {name: getter(name.removeprefix(f"{KEY}.")) for name in names if is_in_key(name)}
         self._in_headers = {name: name.removeprefix(HEADER).lower() for name in names if name.startswith(HEADER)}
         wanted = {*names, *(name.partition(".")[0] for name in names)}
-        is_narrow = not keep_all and wanted.isdisjoint(envelopes.MARKERS)
+        is_narrow = not keep_all and wanted.isdisjoint(envelopes.MARKERS) and all(map(str.isascii, wanted))
         self._read_narrowly = narrow_reader(wanted, envelopes.MARKERS) if is_narrow else None
         self._has_change_data = False
 

@@ -33,7 +33,10 @@ def read_objects(values: list[Any]) -> list[dict[str, Any]] | None:
 
 
 def narrow_reader(wanted: Iterable[str], unwanted: Iterable[str]) -> BatchReader:
-    """Build only the `wanted` fields of each object. An `unwanted` one that is not null fails the batch."""
+    """Build only the `wanted` fields of each object. An `unwanted` one that is not null fails the batch.
+
+    The names must be ASCII: msgspec 0.23 never matches any other key of a TypedDict.
+    """
     types = dict.fromkeys(wanted, Any) | dict.fromkeys(unwanted, None)
     decode = msgspec.json.Decoder(TypedDict("Wanted", types, total=False)).decode  # type: ignore[operator]
 
