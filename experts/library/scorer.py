@@ -10,10 +10,10 @@ import numpy as np
 from reweigh.experts.learning.learner import Learner
 from reweigh.experts.learning.predictor import Served
 from reweigh.experts.learning.receipts import LAYOUT, read, row_type
-from reweigh.experts.lifecycle import Event, LabelValue
 from reweigh.experts.learning.steps import Events, Receipts, Step, Steps
 from reweigh.experts.library.lag import Lag
 from reweigh.experts.library.pending import PendingEvents
+from reweigh.experts.lifecycle import Event, LabelValue
 
 MOST_UNTAKEN_STEPS = 10_000
 
