@@ -29,3 +29,5 @@ class Tally(Struct):
     """Of `rejects`, the events that could not be read."""
     rejected_labels: int = 0
     """Of `rejects`, the labels that could not be read."""
+    held_rejects: int = 0
+    """Of `rejects`, those that wait for their topic to take writes."""

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 import uuid
+from collections import deque
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cache
@@ -196,9 +197,17 @@ def tether(group: int) -> subprocess.Popen[bytes]:
     )
 
 
+_recent_ports: deque[int] = deque(maxlen=256)
+
+
 def free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
-        return probe.getsockname()[1]
+    """Not one that was handed out lately: the system may offer a port again until it is listened on."""
+    while True:
+        with socket.create_server((HOST, 0)) as probe:
+            port: int = probe.getsockname()[1]
+        if port not in _recent_ports:
+            _recent_ports.append(port)
+            return port
 
 
 def _require_free(port: int) -> None:

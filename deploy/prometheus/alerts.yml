@@ -39,6 +39,15 @@ groups:
           summary: "The {{ $labels.stage }} stage has a backlog that is not shrinking."
           action: Look for a slow expert, then add workers, up to the number of partitions.
 
+      - alert: ReweighStalled
+        # The other workers do not take over from one that is still in the group.
+        expr: reweigh_problem{kind="not_ready"} == 1 and on (job, instance) reweigh_kafka_reachable == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} reaches Kafka but makes no progress, so its partitions are not predicted."
+          action: Its /readyz and its log give the broker's reason, such as too few in-sync replicas.
+
       - alert: ReweighInputLost
         # A worker finds the loss as it starts, often before its first scrape, where increase() alone would miss it.
         expr: |
@@ -59,13 +68,28 @@ groups:
 
       - alert: ReweighRejecting
         expr: |
-          sum by (job, reason) (rate(reweigh_rejects_total[10m]))
-          > on (job) group_left 0.01 * sum by (job) (rate(reweigh_predictions_total[10m]))
+          sum by (job, topic) (rate(reweigh_input_rejects_total[1h]))
+          > 0.01 * sum by (job, topic) (rate(reweigh_input_records_total[1h]))
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Over 1 record for every 100 predictions is rejected as {{ $labels.reason }}."
+          summary: "Over 1% of the last hour's records on {{ $labels.topic }} were rejected."
           action: Read the rejects topic, whose headers say where each record came from, and fix its producer.
+
+      - alert: ReweighRejectsHeld
+        expr: max by (job) (reweigh_problem{kind="rejects_held"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The rejects topic refuses writes. Predictions go on, and the rejects wait in the ledger.
+          action: The log has the broker's reason. Mend the topic before the workers' disks and the pending topic fill.
+
+      - alert: ReweighImpossibleTimes
+        expr: sum by (job, topic) (increase(reweigh_impossible_times_total[1h])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "Records on {{ $labels.topic }} have impossible times, and are taken to have come now."
+          action: Check the clock of their producer, and that it stamps records in milliseconds.
 
       - alert: ReweighWeightsStale
         expr: reweigh_weights_age_seconds > 120 and reweigh_ready == 1
@@ -77,7 +101,7 @@ groups:
 
       - alert: ReweighExpertFailing
         expr: |
-          sum by (job, expert) (rate(reweigh_expert_failures_total[5m]))
+          sum by (job, expert) (rate(reweigh_expert_failures_total{reason!="missed"}[5m]))
           > 0.05 * sum by (job, expert) (rate(reweigh_expert_asked_total[5m]))
         for: 5m
         labels: {severity: warning}
@@ -86,11 +110,13 @@ groups:
           action: The reason label of reweigh_expert_failures_total and the log say how. The other experts share its weight.
 
       - alert: ReweighExpertAsleep
-        expr: max by (job, expert) (reweigh_expert_asleep) == 1
+        expr: |
+          max by (job, expert) (reweigh_expert_asleep) == 1
+          or max by (job, expert) (reweigh_problem{kind="expert_silent"} and on (job, instance) reweigh_ready == 1)
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.expert }} keeps failing, is mostly out of range or has never answered."
+          summary: "{{ $labels.expert }} keeps failing, is mostly out of range or does not answer."
           action: The worker's live page says which. Check the model, and its field, topic or range in the config.
 
   - name: reweigh-ensemble
@@ -98,6 +124,42 @@ groups:
       # Every worker repeats the ensemble's figures. These alerts believe the one that heard from the learner last.
       - record: instance:reweigh_status_timestamp_seconds:top1
         expr: topk by (job) (1, reweigh_status_timestamp_seconds)
+
+      - alert: ReweighEventsRejected
+        expr: |
+          max by (job) (
+            reweigh_problem{kind="events_rejected"} == 1
+            and on (job, instance) instance:reweigh_status_timestamp_seconds:top1
+          )
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Most events are rejected, so they get no prediction.
+          action: The headers in the rejects topic say why. Fix the producer or the config, and send the events again.
+
+      - alert: ReweighNullPredictions
+        expr: |
+          max by (job) (
+            reweigh_problem{kind="null_predictions"} == 1
+            and on (job, instance) instance:reweigh_status_timestamp_seconds:top1
+          )
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Every prediction is null, as no expert answers.
+          action: Check that events still have the fields that the experts use, and that the models are up.
+
+      - alert: ReweighLabelsFailing
+        expr: |
+          max by (job) (
+            reweigh_problem{kind=~"labels_rejected|labels_failing"} == 1
+            and on (job, instance) instance:reweigh_status_timestamp_seconds:top1
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Most of the latest labels are rejected, or match no event.
+          action: Read the rejects topic's headers, and check that labels and events write ids alike. Then send them again.
 
       - alert: ReweighExpertSuspect
         expr: |
@@ -123,7 +185,8 @@ groups:
       - alert: ReweighLabelsStalled
         expr: |
           max by (job) (
-            reweigh_labels_stalled == 1 and on (job, instance) instance:reweigh_status_timestamp_seconds:top1
+            reweigh_problem{kind="labels_stalled"} == 1
+            and on (job, instance) instance:reweigh_status_timestamp_seconds:top1
           )
         for: 15m
         labels: {severity: warning}
@@ -142,15 +205,20 @@ groups:
           action: Check the producer of the labels topic, and that it writes ids as the events do.
 
       - alert: ReweighWorseThanBestExpert
+        # A binary task is judged by its ranking, and any other by its loss.
         expr: |
           max by (job) (
-            reweigh_recent_loss > ignoring (baseline) 1.1 * reweigh_baseline_recent_loss{baseline="best"}
+            (
+              reweigh_average_precision < ignoring (baseline) 0.95 * reweigh_baseline_average_precision{baseline="best"}
+              or reweigh_recent_loss > ignoring (baseline) 1.1 * reweigh_baseline_recent_loss{baseline="best"}
+              unless reweigh_average_precision
+            )
             and on (job, instance) instance:reweigh_status_timestamp_seconds:top1
           )
         for: 6h
         labels: {severity: warning}
         annotations:
-          summary: The ensemble's recent loss has been over 10% above its best expert's for six hours.
+          summary: For six hours, average precision has been 5% below the best expert's, or recent loss 10% above.
           action: Look in reweigh status for a forgotten freeze, pin or bench. If bad labels taught it, roll back.
 
       - alert: ReweighHeldByOperator

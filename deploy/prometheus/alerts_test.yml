@@ -59,9 +59,11 @@ tests:
     input_series:
       - *up
       - *ready
-      - {series: 'reweigh_predictions_total{job="reweigh", instance="a"}', values: 0+1000x30}
-      - {series: 'reweigh_rejects_total{job="reweigh", instance="a", reason="no_id"}', values: 0+20x30}
-      - {series: 'reweigh_rejects_total{job="reweigh", instance="a", reason="bad_json"}', values: 0+5x30}
+      - {series: 'reweigh_input_records_total{job="reweigh", instance="a", topic="events"}', values: 0+10000x30}
+      - {series: 'reweigh_input_rejects_total{job="reweigh", instance="a", topic="events"}', values: 0+50x30}
+      - {series: 'reweigh_input_records_total{job="reweigh", instance="a", topic="labels"}', values: 0+10x30}
+      - {series: 'reweigh_input_rejects_total{job="reweigh", instance="a", topic="labels"}', values: 0+1x30}
+      - {series: 'reweigh_expert_failures_total{job="reweigh", instance="a", expert="y", reason="missed"}', values: 0+500x30}
       - {series: 'reweigh_expert_asked_total{job="reweigh", instance="a", expert="x"}', values: 0+1000x30}
       - {series: 'reweigh_expert_asked_total{job="reweigh", instance="a", expert="y"}', values: 0+1000x30}
       - {series: 'reweigh_expert_failures_total{job="reweigh", instance="a", expert="x", reason="timeout"}', values: 0+90x30}
@@ -70,7 +72,7 @@ tests:
       - expr: *firing
         eval_time: 20m
         exp_samples:
-          - {labels: '{alertname="ReweighRejecting", reason="no_id"}', value: 1}
+          - {labels: '{alertname="ReweighRejecting", topic="labels"}', value: 1}
           - {labels: '{alertname="ReweighExpertFailing", expert="x"}', value: 1}
 
   - name: an expert sleeps
@@ -103,7 +105,7 @@ tests:
       - {series: 'reweigh_expert_benched{job="reweigh", instance="a", expert="x"}', values: 0x9 1x4 0x9}
       - {series: 'reweigh_status_timestamp_seconds{job="reweigh", instance="b"}', values: 0x30}
       - {series: 'reweigh_expert_benched{job="reweigh", instance="b", expert="y"}', values: 1x30}
-      - {series: 'reweigh_labels_stalled{job="reweigh", instance="b"}', values: 1x30}
+      - {series: 'reweigh_problem{job="reweigh", instance="b", kind="labels_stalled"}', values: 1x30}
     promql_expr_test:
       - {expr: *firing, eval_time: 4m}
       - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="ReweighExpertSuspect", expert="x"}', value: 1}]}
@@ -116,7 +118,7 @@ tests:
       - *up
       - *ready
       - *status
-      - {series: 'reweigh_labels_stalled{job="reweigh", instance="a"}', values: 0x9 1x20}
+      - {series: 'reweigh_problem{job="reweigh", instance="a", kind="labels_stalled"}', values: 0x9 1x20}
     promql_expr_test:
       - {expr: *firing, eval_time: 20m}
       - {expr: *firing, eval_time: 25m, exp_samples: [{labels: '{alertname="ReweighLabelsStalled"}', value: 1}]}
@@ -151,6 +153,57 @@ tests:
       - expr: *firing
         eval_time: 24h
         exp_samples: [*worse, {labels: '{alertname="ReweighHeldByOperator"}', value: 1}]
+
+  - name: a binary task is judged by ranking, whatever its loss
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - *status
+      - {series: 'reweigh_recent_loss{job="reweigh", instance="a"}', values: 2x599 0.5x900}
+      - {series: 'reweigh_baseline_recent_loss{job="reweigh", instance="a", baseline="best"}', values: 1x1500}
+      - {series: 'reweigh_average_precision{job="reweigh", instance="a"}', values: 0.79x599 0.7x900}
+      - {series: 'reweigh_baseline_average_precision{job="reweigh", instance="a", baseline="best"}', values: 0.8x1500}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9h}
+      - {expr: *firing, eval_time: 16h, exp_samples: [*worse]}
+
+  - name: Kafka refuses writes, and then only those of rejects
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'reweigh_ready{job="reweigh", instance="a"}', values: 1x4 0x1 1x30}
+      - {series: 'reweigh_kafka_reachable{job="reweigh", instance="a"}', values: 1x30}
+      - {series: 'reweigh_problem{job="reweigh", instance="a", kind="not_ready"}', values: 0x4 1x1 0x30}
+      - {series: 'reweigh_problem{job="reweigh", instance="a", kind="rejects_held"}', values: 0x9 1x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m}
+      - expr: *firing
+        eval_time: 6m
+        exp_samples: [{labels: '{alertname="ReweighStalled", instance="a", kind="not_ready"}', value: 1}]
+      - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="ReweighRejectsHeld"}', value: 1}]}
+
+  - name: a producer changes its records
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - *status
+      - {series: 'reweigh_problem{job="reweigh", instance="a", kind="events_rejected"}', values: 0x4 1x30}
+      - {series: 'reweigh_problem{job="reweigh", instance="a", kind="null_predictions"}', values: 0x4 1x30}
+      - {series: 'reweigh_problem{job="reweigh", instance="a", kind="labels_rejected"}', values: 0x4 1x30}
+      - {series: 'reweigh_problem{job="reweigh", instance="a", kind="expert_silent", expert="x"}', values: _x5 1x30}
+      - {series: 'reweigh_impossible_times_total{job="reweigh", instance="a", topic="events"}', values: 0x4 3x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m}
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="ReweighEventsRejected"}', value: 1}
+          - {labels: '{alertname="ReweighNullPredictions"}', value: 1}
+          - {labels: '{alertname="ReweighLabelsFailing"}', value: 1}
+          - {labels: '{alertname="ReweighExpertAsleep", expert="x"}', value: 1}
+          - {labels: '{alertname="ReweighImpossibleTimes", topic="events"}', value: 1}
 
   - name: the internal topics cannot be trimmed
     interval: 1m

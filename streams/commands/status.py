@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
+    from rich.table import Table
+
+    from reweigh.experts.learning.measures.diagnostics import DetectionFigures, Diagnostics
     from reweigh.streams.core.learner.status import Status
 
 STALE_AFTER_S = 15
@@ -47,19 +50,13 @@ def _as_json(status: "Status") -> dict[str, Any]:
 def show(name: str, status: "Status") -> None:
     from rich.columns import Columns
     from rich.console import Console
-    from rich.table import Table
 
     learner, tally = status.learner, status.tally
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"{name}: rule {learner.rule}, version {learner.version}", style="bold")
-    table = Table("expert", "weight", "loss", "recent loss", "", box=None)
-    for expert, figures in learner.experts.items():
-        remark = (
-            f"benched: {figures.benched}" if figures.benched else figures.alert or ("shadow" if figures.shadow else "")
-        )
-        table.add_row(expert, f"{figures.weight:.3f}", _number(figures.loss), _number(figures.recent_loss), remark)
-    table.add_row("ensemble", "", _number(learner.loss), _number(learner.recent_loss), "", style="bold")
-    console.print(table)
+    console.print(_experts_table(learner))
+    if learner.detection and learner.alert_rate:
+        console.print(f"AP is average precision. Recall is in the top {100 * learner.alert_rate:.3g}% of events.")
     console.print(f"Events: {tally.predictions:,} predicted, {learner.learned:,} learned, {tally.pending:,} pending")
     console.print(f"Labels: {tally.waiting_labels:,} waiting, {tally.corrections:,} corrected")
     console.print(
@@ -74,6 +71,29 @@ def show(name: str, status: "Status") -> None:
     for problem in status.problems:
         style = "red" if problem.severity == "critical" else "yellow"
         console.print(f"{problem.text} Since {_clock(problem.since or 0)} UTC.", style=style, soft_wrap=True)
+
+
+def _experts_table(learner: "Diagnostics") -> "Table":
+    """A binary task leads with detection, as the lowest loss goes to the best-scaled model, not the best detector."""
+    from rich.table import Table
+
+    headings = ["AP", "recall"] if learner.detection else []
+    if learner.detection and abs(learner.detection.weight_caught - learner.detection.recall) > 1e-9:
+        headings.append("by weight")
+
+    def detection(found: "DetectionFigures | None") -> list[str]:
+        cells = [f"{found.average_precision:.3f}", f"{found.recall:.1%}", f"{found.weight_caught:.1%}"] if found else []
+        return (cells or ["-"] * 3)[: len(headings)]
+
+    table = Table("expert", "weight", *headings, "loss", "recent loss", "", box=None)
+    for name, expert in learner.experts.items():
+        flags = {"benched": expert.benched, "silent": expert.silent, "shadow": expert.shadow}
+        remark = ", ".join(word for word, applies in (flags | {"best": name == learner.best_expert}).items() if applies)
+        losses = _number(expert.loss), _number(expert.recent_loss)
+        table.add_row(name, f"{expert.weight:.3f}", *detection(expert.detection), *losses, remark)
+    losses = _number(learner.loss), _number(learner.recent_loss)
+    table.add_row("ensemble", "", *detection(learner.detection), *losses, "", style="bold")
+    return table
 
 
 def _clock(seconds: float) -> str:

@@ -10,7 +10,9 @@ from reweigh.experts.learning.measures.diagnostics import Diagnostics
 Severity = Literal["critical", "warning", "info"]
 ENSEMBLE_KINDS: dict[str, Severity] = {
     "events_rejected": "critical",
+    "null_predictions": "critical",
     "expert_suspect": "critical",
+    "expert_silent": "warning",
     "expert_benched": "warning",
     "labels_rejected": "warning",
     "labels_failing": "warning",
@@ -22,6 +24,8 @@ WORKER_KINDS: dict[str, Severity] = {
     "not_ready": "critical",
     "input_lost": "critical",
     "learner_silent": "warning",
+    "rejects_held": "warning",
+    "trim_failing": "warning",
     "expert_asleep": "warning",
     "starting": "info",
 }
@@ -52,15 +56,24 @@ def dated(found: Iterable[Problem], earlier: Iterable[Problem], now: float) -> l
     return sorted(problems, key=lambda problem: ("critical", "warning", "info").index(problem.severity))
 
 
-def learner_problems(learner: Diagnostics) -> Iterator[Problem]:
+def learner_problems(learner: Diagnostics, labels_failing: bool) -> Iterator[Problem]:
+    if learner.all_null:
+        text = f"The last {learner.null_predictions:,} predictions are all null, as no expert answered."
+        yield Problem("null_predictions", f"{text} Check that events still have the fields that the experts use.")
     for name, expert in learner.experts.items():
+        if expert.silent:
+            text = f"{name} used to answer, and has not answered the last {expert.unanswered:,} events."
+            yield Problem("expert_silent", text, name)
         if expert.benched == "by an operator":
             yield Problem("expert_benched", f"{name} is benched by an operator.", name)
         elif expert.benched:
             yield Problem("expert_benched", f"{name} is benched: it {expert.benched}.", name)
         elif expert.alert:
             yield Problem("expert_suspect", f"{name} looks wrong, and still has its weight: it {expert.alert}.", name)
-    if learner.labels_stalled:
+    if labels_failing:
+        text = "Most of the latest labels are rejected or match no event, so silence teaches nothing."
+        yield Problem("labels_failing", f"{text} Check that labels and events write ids alike.")
+    elif learner.labels_stalled:
         yield Problem("labels_stalled", "Labels come far below their usual rate, so silence teaches nothing.")
     if learner.pinned:
         yield Problem("pinned", "The weights are pinned; `reweigh control CONFIG thaw` frees them.")

@@ -6,11 +6,13 @@ import signal
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from reweigh.experts.adapters.panel import Panel
 from reweigh.streams.codecs import load_decoder, load_encoder
+from reweigh.streams.compiling import when_compiling
 from reweigh.streams.config import Config
 from reweigh.streams.core.learner.state import new_learner
 from reweigh.streams.core.topics.size_limits import check_size_limits
@@ -65,7 +67,7 @@ class Worker:
             try:
                 await self._ended
             finally:
-                vitals.ready = False
+                vitals.stopping = True
                 await self._stop()
 
     async def _start(self, panel: Panel, vitals: Vitals, seed: bytes | None, address: str) -> None:
@@ -77,6 +79,7 @@ class Worker:
         decoder = load_decoder(config, schemas.schemas if schemas else None)
         if schemas:
             await schemas.check_login()
+        _announce(vitals, f"connecting to Kafka at {config.kafka.brokers}")
         has_settings = await check_settings(config)
         encoder = await load_encoder(config)
         topics = await ensure_topics(config)
@@ -88,7 +91,9 @@ class Worker:
         vitals.now = clock.now
         if seed and not await send_seed(config, topics, seed):
             log.info("This ensemble already has a history, so --start-from is not used")
-        await asyncio.to_thread(learner.warm_up)  # the first start compiles, which no transaction could wait for
+        with when_compiling(partial(_announce, vitals)):
+            await asyncio.to_thread(learner.warm_up)  # here, as no transaction could wait for it
+        _announce(vitals, "joining the group and taking partitions")
 
         app = self._app = App(config, clock.now)
         following, upkeep = WeightsFollower(config, vitals), Upkeep(config, topics)
@@ -139,8 +144,8 @@ class Worker:
             if app.crashed:
                 raise RuntimeError("Faust stopped") from app.crash_reason
             reachable = shared.following.reader.silent_for < UNREACHABLE_AFTER_S
-            if vitals.ready and reachable != vitals.kafka_reachable:
-                log.warning("Kafka is reachable again" if reachable else "Kafka is not reachable; waiting for it")
+            if not reachable:  # an outage is no stall, and its failures must not count as one when it ends
+                vitals.progress.stalls.clear()
             vitals.kafka_reachable, vitals.trim_failing = reachable, shared.upkeep.trim_failing
             if not (reachable and app.rebalancing):
                 settled_at = time.monotonic()
@@ -181,6 +186,11 @@ class Worker:
             self._ended.set_exception(error)
         else:
             self._ended.set_result(None)
+
+
+def _announce(vitals: Vitals, step: str) -> None:
+    vitals.starting = step
+    log.info("Starting: %s", step)
 
 
 async def _beat(vitals: Vitals) -> None:

@@ -1,6 +1,5 @@
 """What the live page remembers: a bounded number of samples of the vitals, kept in memory."""
 
-import time
 from collections import deque
 from dataclasses import dataclass
 from typing import Self
@@ -23,6 +22,7 @@ class Sample:
 
     time: float
     is_ready: bool
+    is_safe_to_stop: bool
     status: Status | None
     weights_age: float
     lag: int
@@ -33,8 +33,9 @@ class Sample:
     @classmethod
     def of(cls, vitals: Vitals) -> Self:
         return cls(
-            time=time.time(),
+            time=vitals.now(),
             is_ready=not vitals.why_not_ready(),
+            is_safe_to_stop=not vitals.why_not_safe_to_stop(),
             status=vitals.status,
             weights_age=vitals.weights_age(),
             lag=sum(vitals.lag.values()),

@@ -27,8 +27,10 @@ def _application(vitals: Vitals, config: Config) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         return _verdict(vitals.why_unhealthy())
 
-    async def readyz(_: web.Request) -> web.Response:
-        return _verdict(vitals.why_not_ready())
+    async def readyz(request: web.Request) -> web.Response:
+        unsafe = (why := vitals.why_not_safe_to_stop()) and f"not safe to stop: {why}"
+        problem = vitals.why_not_ready() or (unsafe if "safe-to-stop" in request.query else None)
+        return _verdict(problem, f"ok: {unsafe or 'safe to stop'}")
 
     async def index(_: web.Request) -> web.Response:
         headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -48,5 +50,5 @@ def _application(vitals: Vitals, config: Config) -> web.Application:
     return application
 
 
-def _verdict(problem: str | None) -> web.Response:
-    return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
+def _verdict(problem: str | None, otherwise: str = "ok") -> web.Response:
+    return web.Response(text=f"{problem or otherwise}\n", status=503 if problem else 200)

@@ -4,10 +4,10 @@ A worker's own figures add up across workers. The ensemble's figures are the sam
 them from the one with the latest `reweigh_status_timestamp_seconds`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
-from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from reweigh.experts.adapters import health
@@ -15,8 +15,11 @@ from reweigh.experts.learning.measures.diagnostics import Diagnostics
 from reweigh.streams.config import Config
 from reweigh.streams.core.codecs.values import Reason
 from reweigh.streams.core.learner.status import Status
+from reweigh.streams.core.problems import ENSEMBLE_KINDS, WORKER_KINDS
 from reweigh.streams.monitor.families import PREFIX, buckets, counter, gauge, histogram
-from reweigh.streams.monitor.vitals import Stage, Vitals
+from reweigh.streams.monitor.problems import find_problems
+from reweigh.streams.monitor.progress import StageName
+from reweigh.streams.monitor.vitals import Vitals
 
 
 class VitalsCollector(Collector):
@@ -27,11 +30,14 @@ class VitalsCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         vitals, config = self._vitals, self._config
         yield gauge("info", "Always 1; names the ensemble.", {config.name: 1}, by="name")
+        yield _problems(vitals)
         yield from _worker(vitals)
+        yield from _input(vitals, config.input_topics)
         yield from panel_metrics(vitals.expert_health())
         if vitals.status:
             yield from _ensemble(vitals.status)
             yield from _experts(vitals.status.learner)
+            yield from _detection(vitals.status.learner)
         if vitals.status or vitals.ready:
             yield gauge("weight", "Weight for an event with no segment.", self._weights(), by="expert")
 
@@ -42,9 +48,28 @@ class VitalsCollector(Collector):
         return {name: 0 if name in shadows else 1 / (len(experts) - len(shadows)) for name in experts}
 
 
+def _problems(vitals: Vitals) -> Metric:
+    """A kind that concerns no one expert has the value 0 while all is well, so that the metric always exists."""
+    found = {(kind, ""): 0 for kind in ENSEMBLE_KINDS | WORKER_KINDS if not kind.startswith("expert_")}
+    found |= {problem.key: 1 for problem in find_problems(vitals)}
+    family = GaugeMetricFamily(PREFIX + "problem", "1 while this problem lasts.", labels=["kind", "expert"])
+    for labels, value in found.items():
+        family.add_metric(labels, value)
+    return family
+
+
+def _input(vitals: Vitals, topics: Sequence[str]) -> Iterator[Metric]:
+    for name, meaning, counts in (
+        ("input_records", "Records read.", vitals.read),
+        ("input_rejects", "Records that could not be used.", vitals.rejected),
+        ("impossible_times", "Records whose time was impossible, and was taken to be now.", vitals.impossible_times),
+    ):
+        yield counter(name, meaning, {topic: counts[topic] for topic in topics}, by="topic")
+
+
 def _worker(vitals: Vitals) -> Iterator[Metric]:
-    lag = {stage: vitals.lag.get(stage, 0) for stage in get_args(Stage)}
-    partitions = {stage: vitals.partitions.get(stage, 0) for stage in get_args(Stage)}
+    lag = {stage: vitals.lag.get(stage, 0) for stage in get_args(StageName)}
+    partitions = {stage: vitals.partitions.get(stage, 0) for stage in get_args(StageName)}
     rejects = {reason.value: vitals.rejects[reason] for reason in Reason}
 
     yield gauge("ready", "1 while /readyz succeeds.", vitals.why_not_ready() is None)
@@ -61,6 +86,7 @@ def _worker(vitals: Vitals) -> Iterator[Metric]:
     yield gauge("trim_failing", "1 while old records cannot be deleted from the internal topics.", vitals.trim_failing)
     yield counter("predictions", "Predictions committed.", vitals.predictions)
     yield counter("rejects", "Records sent to the rejects topic.", rejects, by="reason")
+    yield gauge("held_rejects", "Rejects that wait for their topic to take writes.", sum(vitals.held_rejects.values()))
     yield counter("lost_records", "Input that retention removed before it was read.", vitals.lost_records)
     yield counter("gaps", "Times that dropped batches were read again.", vitals.gaps)
     yield counter("restores", "Partitions restored from the changelog.", vitals.restores)
@@ -83,7 +109,7 @@ def panel_metrics(experts: Mapping[str, health.Health]) -> Iterator[Metric]:
 
     yield counter("expert_asked", "Events that it was asked about.", asked, by="expert")
     yield counter("expert_answers", "Events that it answered.", answered, by="expert")
-    yield gauge("expert_asleep", "1 if it keeps failing, is out of range or never answered.", troubled, by="expert")
+    yield gauge("expert_asleep", "1 if it keeps failing, is out of range or does not answer.", troubled, by="expert")
     yield failures
     yield latency
 
@@ -114,6 +140,24 @@ def _ensemble(status: Status) -> Iterator[Metric]:
     yield counter("orphan_labels", "Labels whose own ttl ended with no event.", tally.orphan_labels)
     yield counter("late_answers", "Answers that came after the prediction.", tally.late_answers)
     yield counter("repeats", "Events and labels that changed nothing.", tally.repeats)
+
+
+def _detection(learner: Diagnostics) -> Iterator[Metric]:
+    """These have no samples but in a binary task, once its labels hold both classes."""
+    best = learner.experts[learner.best_expert].detection if learner.best_expert else None
+    baselines = {"best": best, "mean": learner.mean_detection}
+    experts = {name: expert.detection for name, expert in learner.experts.items()}
+
+    yield gauge("alert_rate", "The share of events at which recall is measured.", learner.alert_rate)
+    for name, meaning in (
+        ("average_precision", "Average precision"),
+        ("recall", "The share of positives caught at the alert rate"),
+        ("weight_caught", "The share of the positives' label weight caught at the alert rate"),
+    ):
+        yield gauge(name, f"{meaning}, by the ensemble.", getattr(learner.detection, name, None))
+        for by, found in (("baseline", baselines), ("expert", experts)):
+            values = {key: getattr(figures, name, None) for key, figures in found.items()}
+            yield gauge(f"{by}_{name}", f"{meaning}, by each {by}.", values, by=by)
 
 
 def _experts(learner: Diagnostics) -> Iterator[Metric]:

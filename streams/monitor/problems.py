@@ -22,12 +22,20 @@ class Episode(NamedTuple):
 
 
 def find_problems(vitals: Vitals) -> Iterator[Problem]:
-    if why := vitals.why_not_ready():
-        yield Problem("not_ready" if vitals.ready else "starting", f"This worker is not ready: {why}.")
+    why = vitals.why_not_ready()
+    if vitals.stopping or not vitals.ready:
+        yield Problem("starting", f"This worker is {why}.")
+    elif why:
+        yield Problem("not_ready", f"This worker is not ready: {why}.")
     elif (age := vitals.weights_age()) > LEARNER_SILENT_AFTER_S:
         yield Problem("learner_silent", f"The learner has not published for {age:,.0f} s, so its figures are old.")
     if lost := vitals.lost_records:
         yield Problem("input_lost", f"Input was lost: retention removed {lost:,} records before they were read.")
+    if reason := next(iter(vitals.rejects_refused.values()), None):
+        held = sum(vitals.held_rejects.values())
+        yield Problem("rejects_held", f"{held:,} rejects are held, as their topic refuses writes: {reason}")
+    if vitals.trim_failing:
+        yield Problem("trim_failing", "The internal topics grow, as old records cannot be deleted. The log says why.")
     for name, health in vitals.expert_health().items():
         if health.alert:
             yield Problem("expert_asleep", f"{name} {health.alert}", name)

@@ -1,7 +1,7 @@
 """Turns samples of the vitals into the live page's figures and plots."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
@@ -101,13 +101,16 @@ class Timeline:
         def by_expert(values: Callable[[str], Values]) -> list[Series]:
             return [Series(name, values(name), pen[name], is_expert=True) for name in pen]
 
+        ours = [status and status.learner.detection for status in self._statuses]
+        theirs = by_expert(lambda name: _precisions(self._of_expert(name, "detection")))
         ensemble = Series("ensemble", self._each(lambda status: status.learner.recent_loss), "ensemble")
         baselines = [
-            Series("lowest-loss expert", self._each(lambda s: s.learner.recent_baselines.get("best")), "colour0"),
+            Series("best expert", self._each(lambda s: s.learner.recent_baselines.get("best")), "colour0"),
             Series("equal weights", self._each(lambda s: s.learner.recent_baselines.get("mean")), "baseline"),
         ]
         weights = by_expert(lambda name: self._of_expert(name, "weight"))
         return {
+            "precision": self._plot([Series("ensemble", _precisions(ours), "ensemble"), *theirs]),
             "baselines": self._plot([ensemble, *baselines]),
             "losses": self._plot([ensemble, *by_expert(lambda name: self._of_expert(name, "recent_loss"))]),
             "weights": self._plot(weights, is_share=True, shaded=(*OUTAGES, "expert_benched")),
@@ -141,8 +144,12 @@ def _current(sample: Sample) -> Status | None:
 
 def _coherence(status: Status, name: str) -> float | None:
     """None until there have been answers to compare."""
-    experts = status.learner.experts
-    return experts[name].coherence if status.learner.served and len(experts) > 1 and name in experts else None
+    learner, expert = status.learner, status.learner.experts.get(name)
+    return expert.coherence if expert and expert.unanswered < learner.served and len(learner.experts) > 1 else None
+
+
+def _precisions(detections: Iterable[object]) -> Values:
+    return [getattr(figures, "average_precision", None) for figures in detections]
 
 
 def _rate(earlier: Status | None, later: Status | None, count: Callable[[Tally], int]) -> float | None:

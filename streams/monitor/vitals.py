@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +11,7 @@ from numpy.typing import ArrayLike
 from reweigh.experts.adapters.health import Health
 from reweigh.experts.learning.steps import Floats
 from reweigh.streams.core.learner.status import Status
-
-Stage = Literal["intake", "ledger", "learner"]
+from reweigh.streams.monitor.progress import StageName, StageProgress
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 LATENCY_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, MINUTE, 10 * MINUTE, HOUR)
@@ -22,6 +20,8 @@ DELAY_BOUNDS = (
     *(days * DAY for days in (1, 2, 4, 7, 14, 21, 30, 45, 60, 90, 120, 180, 365)),
 )
 HEARTBEAT_TIMEOUT_S = 60
+NOT_READY_AFTER_S, UNHEALTHY_AFTER_S = 5, 40
+"""From a stage's first failure to its latest. Kafka's passing errors become a failure after 10 s of retries."""
 
 
 class Histogram:
@@ -49,7 +49,10 @@ class Vitals:
     observe_answers: Callable[[Floats], None] = lambda answers: None
     """Takes the answers of the events that were predicted, which the experts' health also depends on."""
     ready: bool = False
-    """It has loaded the weights and joined the group, and is not stopping."""
+    """It has loaded the weights and joined the group."""
+    starting: str = "loading"
+    """What it is doing, until it is ready."""
+    stopping: bool = False
     kafka_reachable: bool = False
     is_learner: bool = False
     status: Status | None = None
@@ -58,6 +61,10 @@ class Vitals:
     """Committed since the process started."""
     rejects: Counter[str] = field(default_factory=Counter)
     """Committed since the process started, by reason."""
+    held_rejects: dict[int, int] = field(default_factory=dict)
+    """Rejects that each of its ledger partitions holds."""
+    rejects_refused: dict[int, str] = field(default_factory=dict)
+    """What Kafka said when each of them last tried to write those."""
     pending: dict[int, int] = field(default_factory=dict)
     """Events held in each ledger partition that it owns now."""
     latency: Histogram = field(default_factory=lambda: Histogram(LATENCY_BOUNDS))
@@ -65,9 +72,10 @@ class Vitals:
     label_delay: Histogram = field(default_factory=lambda: Histogram(DELAY_BOUNDS))
     """From an event's Kafka timestamp to its label's."""
 
-    lag: dict[Stage, int] = field(default_factory=dict)
+    progress: StageProgress = field(default_factory=StageProgress)
+    lag: dict[StageName, int] = field(default_factory=dict)
     """Records not yet handled, in the partitions that it owns."""
-    partitions: dict[Stage, int] = field(default_factory=dict)
+    partitions: dict[StageName, int] = field(default_factory=dict)
     read: Counter[str] = field(default_factory=Counter)
     """Records that intake has read, by topic."""
     rejected: Counter[str] = field(default_factory=Counter)
@@ -97,19 +105,23 @@ class Vitals:
     heartbeat: float = field(default_factory=time.monotonic)
 
     def beat(self) -> None:
-        """Call every few seconds while the worker makes progress or waits for Kafka, which no restart would help."""
+        """Call every few seconds from the event loop, to show that nothing blocks it."""
         self.heartbeat = time.monotonic()
 
     def why_unhealthy(self) -> str | None:
-        silent = time.monotonic() - self.heartbeat
-        return f"no progress for {silent:.0f} s" if silent > HEARTBEAT_TIMEOUT_S else None
+        """A restart cannot help a worker that waits for Kafka, nor one that has yet to start."""
+        if (silent := time.monotonic() - self.heartbeat) > HEARTBEAT_TIMEOUT_S:
+            return f"no progress for {silent:.0f} s"
+        return self.progress.why_stalled(UNHEALTHY_AFTER_S) if self.ready and self.kafka_reachable else None
 
     def why_not_ready(self) -> str | None:
-        if not self.kafka_reachable:
-            return "Kafka is not reachable"
-        if self.warming and not self.ready:
-            return f"starting: {self.warming} standby copies are catching up"
-        return self.why_unhealthy() if self.ready else "starting or stopping"
+        stalled = self.progress.why_stalled(NOT_READY_AFTER_S)
+        if self.stopping:
+            return "stopping"
+        if not self.ready:
+            warming = self.warming and f"{self.warming} standby copies are catching up"
+            return f"starting: {stalled or warming or self.starting}"
+        return (stalled or self.why_unhealthy()) if self.kafka_reachable else "Kafka is not reachable"
 
     def why_not_safe_to_stop(self) -> str | None:
         """Stopping never loses anything, but these partitions would wait for a restore."""

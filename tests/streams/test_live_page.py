@@ -4,6 +4,7 @@ from itertools import pairwise
 from playwright.sync_api import expect
 
 from reweigh.experts.adapters.health import HealthTracker
+from reweigh.experts.learning.measures.diagnostics import DetectionFigures
 from reweigh.experts.tally import Tally
 from reweigh.streams.monitor.history import MOST_SAMPLES, Sample, SampleHistory
 from reweigh.streams.monitor.problems import ProblemLog
@@ -23,19 +24,19 @@ QUESTIONS = [
 ]
 
 
-def a_minute(experts_at, outage=range(0)):
+def a_minute(experts_at, outage=range(0), task="regression", **figures):
     """The page after 200 predictions a second, half of which get a label."""
     vitals, problems, samples = Vitals(ready=True), ProblemLog(), []
     for second in range(61):
         tally = Tally(predictions=200 * second, matched=100 * second)
         vitals.kafka_reachable = second not in outage
-        vitals.status = status(experts_at(second), tally, at=START + second, earlier=vitals.status)
+        vitals.status = status(experts_at(second), tally, at=START + second, earlier=vitals.status, **figures)
         vitals.weights_age = lambda: 1
         vitals.latency.observe([0.06] * 100)
         vitals.label_delay.observe([20, 40, 40 * DAY])
         samples.append(replace(Sample.of(vitals), time=START + second))
         problems.update(vitals, START + second)
-    return View(config()).draw(samples, samples[-15:], problems.episodes())
+    return View(config().model_copy(update={"task": task})).draw(samples, samples[-15:], problems.episodes())
 
 
 def show(page, html):
@@ -54,8 +55,8 @@ def test_the_page_answers_the_four_questions_and_a_plot_gives_its_values(page):
     assert page.locator("h2").all_inner_texts() == QUESTIONS
     assert tile(page, "Predictions a second").inner_text() == "200"
     assert tile(page, "Latency, p99").inner_text() == "75 ms"
-    assert tile(page, "Overall, against the lowest-loss expert").inner_text() == "50.0% lower"
-    assert tile(page, "Recent loss, against the lowest-loss expert").inner_text() == "10.0% higher"
+    assert tile(page, "Overall, against the best expert").inner_text() == "50.0% lower"
+    assert tile(page, "Recent loss, against the best expert").inner_text() == "10.0% higher"
     assert tile(page, "Match rate").inner_text() == "50.0%"
     assert legend(page, "Weights") == ["a", "b", "new"]
     assert page.locator("figure canvas").count() == 8
@@ -63,6 +64,18 @@ def test_the_page_answers_the_four_questions_and_a_plot_gives_its_values(page):
     assert hover(page, "Weights", 0.25) == ["2027-01-15 08:00:15 UTC", "a 75%", "b 25%"]
     assert drawn(page, "Weights", "u.axes[0]._values[1]").startswith("08:00:")
     assert hover(page, "Labels by delay", 0.5)[0].startswith("≤")
+
+
+def test_a_binary_task_leads_with_detection_even_where_its_loss_flatters_it(page):
+    experts = {"a": expert(0.9), "b": expert(0.1, detection=DetectionFigures(0.8, 0.7, 0.6))}
+    ours = {"detection": DetectionFigures(0.5, 0.75, 0.6), "best_expert": "b", "alert_rate": 0.004}
+    show(page, a_minute(lambda _: experts, task="binary", **ours))
+    tiles = page.locator("#beating .tile").all()
+    assert [(tile.get_attribute("class").split()[1:], *tile.inner_text().splitlines()) for tile in tiles[:2]] == [
+        (["bad"], "Average precision", "0.500", "best expert, b: 0.800"),
+        (["good"], "Positives caught in the top 0.4%", "75.0%", "best expert, b: 70.0%"),
+    ]
+    assert hover(page, "Average precision", 0.5)[1:] == ["b 0.8", "ensemble 0.5"]
 
 
 def test_at_phone_width_plots_are_not_shrunk_and_a_table_keeps_its_names(page):

@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.error import HTTPError
 
 import numpy as np
@@ -12,7 +13,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from reweigh.experts.adapters.health import Failure, HealthTracker
 from reweigh.experts.errors import UsageError
+from reweigh.experts.tally import Tally
+from reweigh.streams.commands.status import show
 from reweigh.streams.core.codecs.values import Reason
+from reweigh.streams.monitor import progress
 from reweigh.streams.monitor.http import serve
 from reweigh.streams.monitor.vitals import Histogram, Vitals
 from tests.service.harness import NO_PROXY
@@ -129,6 +133,49 @@ def test_an_outage_makes_a_worker_unready_but_only_a_stall_makes_it_unhealthy():
         vitals.kafka_reachable = False
         assert probes() == (200, 503)
         assert "Kafka" in get(f"{address}/readyz")[1]
+
+
+def test_a_stage_that_keeps_failing_makes_a_worker_unready_and_then_unhealthy(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(progress, "time", clock)
+    vitals, seen = Vitals(ready=True, kafka_reachable=True), []
+    for now in range(0, 50, 10):  # noqa: B007 (the clock reads it)
+        vitals.progress.failed("ledger", "NotEnoughReplicas")
+        seen.append((bool(vitals.why_not_ready()), bool(vitals.why_unhealthy())))
+    assert seen == [(False, False), (True, False), (True, False), (True, False), (True, True)]
+    assert vitals.why_not_ready() == "the ledger has made no progress for 40 s: NotEnoughReplicas"
+
+    now += 31  # with no further failure, as in a long restore
+    assert vitals.why_not_ready() is None
+    vitals.progress.busy_since["intake"] = now - 301
+    assert vitals.why_unhealthy() == "the intake has been on one batch for 301 s"
+
+
+def test_a_problem_of_the_learners_shows_in_the_log_status_and_metrics(caplog, capsys):
+    found = status({"a": expert(1, silent=True, unanswered=500)}, all_null=True, null_predictions=500)
+    vitals = Vitals(ready=True, kafka_reachable=True, status=found)
+    exported = samples(scrape(vitals))
+    show("fraud", found)
+    printed = capsys.readouterr().out
+    for text in ("a used to answer, and has not answered the last 500", "The last 500 predictions are all null"):
+        assert text in caplog.text
+        assert text in printed
+    raised = {key[1:] for key, value in exported.items() if key[0] == "problem" and value}
+    assert raised == {("a", "expert_silent"), ("", "null_predictions")}
+
+
+def test_rejects_are_a_problem_as_a_share_of_their_own_kind_until_good_records_come():
+    def kinds(*tallies):
+        last = None
+        for tally in tallies:
+            last = status(tally=tally, earlier=last)
+        return [problem.kind for problem in last.problems]
+
+    healthy, broken = Tally(predictions=20_000), Tally(predictions=20_000, rejected_events=100)
+    assert kinds(Tally(predictions=20_000, rejected_labels=65)) == ["labels_rejected"]
+    assert kinds(Tally(rejected_events=2)) == kinds(broken) == []
+    assert kinds(healthy, broken, broken) == ["events_rejected"]
+    assert kinds(healthy, broken, Tally(predictions=20_100, rejected_events=100)) == []
 
 
 def test_nothing_on_the_port_can_be_written_to():

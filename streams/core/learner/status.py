@@ -60,17 +60,14 @@ class Status(Struct):
         self.recent_labels = last.recent_labels.after(
             _readable_labels(now) - _readable_labels(then), now.rejected_labels - then.rejected_labels
         )
-        found = [*self._input_problems(labels_failing), *learner_problems(self.learner)]
+        found = [*self._input_problems(), *learner_problems(self.learner, labels_failing)]
         self.problems = dated(found, last.problems, self.published_at)
 
-    def _input_problems(self, labels_failing: bool) -> Iterator[Problem]:
+    def _input_problems(self) -> Iterator[Problem]:
         for what, recent in (("events", self.recent_events), ("labels", self.recent_labels)):
             if recent.are_most:
                 text = f"{recent.rejected / recent.records:.0%} of the latest {what} are rejected."
                 yield Problem(f"{what}_rejected", f"{text} The headers in the rejects topic say why.")
-        if labels_failing:
-            text = "Most of the latest labels are rejected or match no event, so silence teaches nothing."
-            yield Problem("labels_failing", f"{text} Check that labels and events write ids alike.")
 
 
 def _readable_labels(tally: Tally) -> int:

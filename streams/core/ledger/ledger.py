@@ -18,6 +18,7 @@ from reweigh.streams.config import Config
 from reweigh.streams.core.codecs.values import Reason
 from reweigh.streams.core.ledger.clock import Clock
 from reweigh.streams.core.ledger.gather import Gatherer
+from reweigh.streams.core.ledger.held_rejects import HeldRejects
 from reweigh.streams.core.ledger.join_states import JoinStates, label_from, label_numbers
 from reweigh.streams.core.ledger.keyed_state import Changes, Metadata, Store
 from reweigh.streams.core.ledger.layouts import Layouts, OutcomeBatch, to_outcome_batches
@@ -77,6 +78,7 @@ class Ledger:
         self._clock = Clock()
         self._states = JoinStates(store, self._task, config.labels.ttl)
         self._waiting = WaitingRecords(store)
+        self.held_rejects = HeldRejects(store, self._tally)
         self._expiries = TimerIndex(store, b"C", width=1.0)
         self._lifecycle = Lifecycle(config.labels.ttl, config.silence, self._tally)
         self._gatherer = Gatherer(config, store, self._clock, self._tally)
@@ -102,7 +104,7 @@ class Ledger:
             for watermark in batch.watermarks:
                 (self._servers if watermark.topic == SERVERS else self._clock).hear(watermark)
         self._servers.pass_time(self._clock.read_to(self._inputs))
-        return any(batch.sections for batch in batches) or self.is_due
+        return any(batch.sections for batch in batches) or self.is_due or self.held_rejects.is_due
 
     def apply(self, batches: Sequence[RoutedBatch], score: Scorer, routed: int, changelog: int) -> Transaction:
         """Handle what `hear_time` has seen. It ends at offset `routed`; the changelog ends at `changelog`."""
@@ -124,6 +126,7 @@ class Ledger:
             self._doubt(rejected.key, rejected.stamp)
         self._expire(out)
         self._tally.rejects += len(out.rejects)
+        out.rejects = self.held_rejects.to_send(out.rejects, self.position.batch, out.changes)
         self._report(out)
         self._flush(out.changes, routed, changelog)
         return out
@@ -275,7 +278,8 @@ class Ledger:
             part.flush(changes)
         for timers in self._timers:
             timers.flush(position.batch, changes)
-        self._checkpoints.update(position, self._timers, changelog)
+        if not len(self.held_rejects):  # they have no timer, so the changelog is not cut while there are any
+            self._checkpoints.update(position, self._timers, changelog)
         position.latest = max(position.latest, *(timers.latest for timers in self._timers))
         position.save(self._metadata)
         self._metadata.flush(changes)

@@ -24,9 +24,12 @@ class Reject(NamedTuple):
     detail: str
     origin: Origin
 
-    def record(self, record_bytes: int) -> OutputRecord:
+    def record(self, record_bytes: int, compacted: bool = False) -> OutputRecord:
+        """Compaction refuses a record with no key, and erases one with no value or whose key comes again. So on a
+        `compacted` topic the key says where the record came from, and its own key goes into a header."""
         origin = self.origin
-        original = origin.original.truncated(record_bytes - HEADER_BYTES)
+        place = f"{origin.topic}/{origin.partition}/{origin.offset}".encode() if compacted else b""
+        original = origin.original.truncated(record_bytes - HEADER_BYTES - len(place))
         added = {
             "reason": self.reason,
             "detail": self.detail,
@@ -37,7 +40,10 @@ class Reject(NamedTuple):
         if original.cut_from:
             added["truncated_from"] = original.cut_from
         own = [header for header in original.headers if header[0] not in added]
-        return original.key, original.value, [*own, *((name, str(value).encode()) for name, value in added.items())]
+        headers = [*own, *((name, str(value).encode()) for name, value in added.items())]
+        if compacted:
+            return place, original.value or b"", headers if original.key is None else [*headers, ("key", original.key)]
+        return original.key, original.value, headers
 
 
 def origin_of(section: Section, rows: LabelRows | RejectRows, row: int) -> Origin:

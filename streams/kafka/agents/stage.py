@@ -22,7 +22,7 @@ from reweigh.streams.kafka.client.topics import start_over
 from reweigh.streams.kafka.client.writer import Writer
 from reweigh.streams.kafka.state.following import WeightsFollower
 from reweigh.streams.kafka.state.upkeep import Upkeep
-from reweigh.streams.monitor.vitals import Stage as StageName
+from reweigh.streams.monitor.progress import StageName
 from reweigh.streams.monitor.vitals import Vitals
 
 log = logging.getLogger("reweigh")
@@ -90,6 +90,8 @@ class Stage(ABC):
         self.expected: dict[TopicPartition, int] = {}
         """The next offset to handle in each open partition."""
         self.lag: dict[TopicPartition, int] = {}
+        self._owed: dict[TopicPartition, int] = {}
+        """In each partition where a batch failed, the offset to reach before the stage has made progress."""
         self.busy = asyncio.Lock()
 
     @abstractmethod
@@ -113,14 +115,17 @@ class Stage(ABC):
     def assign(self, partitions: Collection[TopicPartition]) -> None:
         self.assigned = {TopicPartition(*place) for place in partitions if place.topic in self.topics}
         self.vitals.partitions[self.name] = len(self.assigned)
+        for known in (self.lag, self._owed):
+            for place in known.keys() - self.assigned:
+                del known[place]
+        self.vitals.lag[self.name] = sum(self.lag.values())
 
     def seek(self, place: TopicPartition, offset: int) -> None:
         self.expected[place] = self.reader.positions[place] = offset
 
     def forget(self, place: TopicPartition) -> None:
-        for positions in (self.expected, self.reader.positions, self.lag):
+        for positions in (self.expected, self.reader.positions):
             positions.pop(place, None)
-        self.vitals.lag[self.name] = sum(self.lag.values())
 
     async def run(self) -> None:
         while True:
@@ -142,9 +147,10 @@ class Stage(ABC):
         poll.taken = True
         async with self.busy:
             spans, poll.spans = [span for span in poll.spans if self.follows_on(span)], []
-            self.lag.update((span.partition, max(0, span.highwater - span.end)) for span in spans)
-            self.vitals.lag[self.name] = sum(self.lag.values())
+            self.vitals.progress.busy_since[self.name] = time.monotonic()
             await self.handle(spans)
+            del self.vitals.progress.busy_since[self.name]
+            self._note_progress(spans)
         poll.done.set()
 
     def follows_on(self, span: Span) -> bool:
@@ -157,7 +163,24 @@ class Stage(ABC):
 
     def complain(self, error: BaseException) -> None:
         raise_if_forbidden(error)
-        log.warning("The %s will try again after: %s", self.name, (str(error) or repr(error))[:300])
+        reason = (str(error) or repr(error))[:300]
+        log.warning("The %s will try again after: %s", self.name, reason)
+        self.vitals.progress.failed(self.name, reason)
+
+    def _note_progress(self, spans: list[Span]) -> None:
+        """Only what was handled counts. What was read and then failed is still lag."""
+        for span in spans:
+            if (place := span.partition) not in self.assigned or span.out_of_range:
+                continue
+            is_done = self.expected.get(place) == span.end
+            self.lag[place] = max(0, span.highwater - (span.end if is_done else span.start))
+            if not is_done:
+                self._owed.setdefault(place, span.end)
+            elif span.end >= min(self._owed.get(place, 0), span.highwater):
+                self._owed.pop(place, None)
+        self.vitals.lag[self.name] = sum(self.lag.values())
+        if spans and self.is_open and not self._owed:
+            self.vitals.progress.stalls.pop(self.name, None)
 
     async def _hand_over(self, poll: Poll) -> None:
         if not await self.shared.app.deliver(poll.spans[0].partition, poll):

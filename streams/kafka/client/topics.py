@@ -75,6 +75,7 @@ class Topics:
     record_bytes: dict[str, int]
     """The most that one record, or one batch of them, may take."""
     predictions_kept_s: float = math.inf
+    rejects_compacted: bool = False
 
 
 def start_over(config: Config) -> str:
@@ -117,26 +118,29 @@ async def describe(config: Config, admin: Any, counts: dict[str, int]) -> Topics
         if partitions[role] != count:
             problem = f"{config.topic(role)} has {partitions[role]} partitions, but must have {count}"
             raise StateError(f"{problem}. {start_over(config)}")
-    kept = math.inf
+    kept, compacted = math.inf, False
     for response in await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name) for name in roles]):
         for code, reason, _, topic, entries in response.resources:
             if code == TopicAuthorizationFailedError.errno and roles[topic] in REQUIRED:
                 raise UsageError(
                     f"cannot check that Kafka will keep the live rows of the topic {topic}; grant DescribeConfigs on it"
                 )
-            if code not in (0, TopicAuthorizationFailedError.errno):
+            if code not in (0, TopicAuthorizationFailedError.errno) and roles[topic] != "rejects":
                 raise broker_error(code, topic, reason)
             settings = {entry[0]: entry[1] for entry in entries}
             if roles[topic] == "predictions" and (retention_ms := int(settings.get("retention.ms", -1))) >= 0:
                 kept = retention_ms / 1000
             limit = int(settings.get("max.message.bytes", MAX_RECORD_BYTES))
+            if roles[topic] == "rejects":
+                compacted = "compact" in settings.get("cleanup.policy", "")
+                limit = max(limit, MIN_RECORD_BYTES)  # if it takes less, the ledger holds what does not fit
             if limit < MIN_RECORD_BYTES:
                 raise UsageError(f"raise max.message.bytes of the topic {topic} to at least {MIN_RECORD_BYTES}")
             record_bytes[roles[topic]] = min(limit, MAX_RECORD_BYTES) - BATCH_OVERHEAD
             for key, value in REQUIRED.get(roles[topic], {}).items():
                 if settings.get(key, value) != value:
                     raise UsageError(f"Kafka could delete live rows from the topic {topic}; set {key}={value} on it")
-    return Topics(partitions, record_bytes, kept)
+    return Topics(partitions, record_bytes, kept, compacted)
 
 
 def _wanted(config: Config, counts: dict[str, int]) -> list[Wanted]:

@@ -85,6 +85,10 @@ class Writer:
         """As `send`, but write all the records or none."""
         return await self._transact([place for place in records if records[place]], records)
 
+    async def try_out(self, records: Mapping[TopicPartition, Sequence[Record]]) -> None:
+        """Write the records and abort, to find out whether the brokers would take them."""
+        await self._transact(list(records), records, commit=False)
+
     async def mark(self, place: TopicPartition) -> None:
         """Commit a transaction that holds no record. The broker writes only its marker, which readers skip."""
         await self._transact([place], {})
@@ -104,7 +108,7 @@ class Writer:
             self._failed = False
 
     async def _transact(
-        self, places: list[TopicPartition], records: Mapping[TopicPartition, Sequence[Record]]
+        self, places: list[TopicPartition], records: Mapping[TopicPartition, Sequence[Record]], commit: bool = True
     ) -> dict[TopicPartition, int]:
         if not places:
             return {}
@@ -113,7 +117,7 @@ class Writer:
                 await asyncio.sleep(wait)
             await self._retried(lambda: self._add_partitions(places))
             ends = await self._write(records)
-            await self._retried(self._end_transaction)
+            await self._retried(lambda: self._end_transaction(commit))
             return ends
 
     async def _retried(self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
@@ -174,8 +178,8 @@ class Writer:
                 if code not in (0, errors.OperationNotAttempted.errno):  # then another partition has the reason
                     raise broker_error(code, TopicPartition(topic, number))
 
-    async def _end_transaction(self) -> None:
-        request = EndTxnRequest(self._transactional_id, self.producer_id, self._epoch, True)
+    async def _end_transaction(self, commit: bool) -> None:
+        request = EndTxnRequest(self._transactional_id, self.producer_id, self._epoch, commit)
         self._check((await self._ask_coordinator(request)).error_code)
 
     async def _write(self, records: Mapping[TopicPartition, Sequence[Record]]) -> dict[TopicPartition, int]:

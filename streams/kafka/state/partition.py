@@ -29,6 +29,7 @@ from reweigh.streams.kafka.client.connection import TROUBLE
 from reweigh.streams.kafka.client.reader import Reader, Span
 from reweigh.streams.kafka.client.writer import Record
 from reweigh.streams.kafka.state import changelog
+from reweigh.streams.kafka.state.rejects import RejectsTopic
 from reweigh.streams.kafka.state.replicas import Replica
 from reweigh.streams.store import ChangelogPosition
 
@@ -40,12 +41,12 @@ IDLE_COMMIT_S = 600
 class LedgerPartition:
     ledger: Ledger
 
-    def __init__(self, shared: Shared, number: int, replica: Replica) -> None:
+    def __init__(self, shared: Shared, number: int, replica: Replica, rejects: RejectsTopic) -> None:
         config = shared.config
         self.routed = TopicPartition(config.topic("routed"), number)
         self._pending = TopicPartition(config.topic("pending"), number)
         self._shared, self._number, self._store = shared, number, replica.store
-        self.replica = replica
+        self.replica, self._rejects = replica, rejects
         self._topics = shared.upkeep.topics
         batch_bytes = min(self._topics.record_bytes[role] for role in WRITES_TO)
         self._writer = shared.writer(batch_bytes, f"{config.name}-ledger-{number}")
@@ -54,7 +55,7 @@ class LedgerPartition:
     async def take(self, restores: asyncio.Semaphore) -> int:
         """Return the offset of `routed` to read from."""
         config, vitals = self._shared.config, self._shared.vitals
-        await self._writer.start(map(config.topic, WRITES_TO))
+        await self._writer.start(config.topic(role) for role in WRITES_TO if self._topics.partitions[role])
         async with restores:
             began, reader = time.monotonic(), Reader(4 << 20, **self._shared.client_options())
             try:
@@ -65,6 +66,7 @@ class LedgerPartition:
                 await reader.stop()
         partitions, outcome_bytes = self._topics.partitions["routed"], self._topics.record_bytes["outcomes"]
         self.ledger = Ledger(config, self._store, self._number, partitions, outcome_bytes)
+        self._rejects.opened(self._number, self.ledger.held_rejects)
         position = self.ledger.position
         if position.needed_from < changelog_start:
             await self._shared.stop_for_loss(self._pending.topic)
@@ -79,12 +81,20 @@ class LedgerPartition:
 
     async def handle(self, span: Span) -> None:
         batches = [ROUTED_BATCH.decode(record.value) for record in span.records]
+        self._rejects.check(self._number, self.ledger.held_rejects)
         if not self.ledger.hear_time(batches) and time.monotonic() - self._committed_at < IDLE_COMMIT_S:
             self.replica.give_back_disk()
             return
         identity, offset = self._store.position.identity, self._store.position.offset
         transaction = self.ledger.apply(batches, partial(score, self._shared.following.weights), span.end, offset)
-        ends = await self._writer.commit(self._records(transaction, identity))
+        try:
+            ends = await self._writer.commit(self._records(transaction, identity))
+        except TROUBLE as error:
+            if not transaction.rejects:
+                raise
+            self._rejects.suspect()
+            # As passing trouble, even if a right is lacking: the next try, with no rejects, shows if that matters.
+            raise ConnectionError(str(error) or repr(error)) from None
         self._store.write(transaction.changes, ChangelogPosition(identity, ends[self._pending]))
         self._committed_at = time.monotonic()
         self._shared.upkeep.needed_from |= {self.routed: span.end, self._pending: self.ledger.position.needed_from}
@@ -92,6 +102,7 @@ class LedgerPartition:
 
     async def close(self) -> None:
         self._shared.vitals.pending.pop(self._number, None)
+        self._rejects.closed(self._number)
         with suppress(*TROUBLE):
             await self._writer.close()
 
@@ -110,9 +121,7 @@ class LedgerPartition:
             keys = [key or id_ for (key, _, _), id_ in zip(predictions, ids, strict=True)]
             for number, record in zip(partitions_of(keys, len(places)).tolist(), predictions, strict=True):
                 records[places[number]].append(record)
-        records[TopicPartition(topic("rejects"), self._number % counts["rejects"])] = [
-            reject.record(limits["rejects"]) for reject in transaction.rejects
-        ]
+        records.update(self._rejects.records(self._number, transaction.rejects))
         records[TopicPartition(topic("outcomes"), 0)] = [(None, value, []) for value in transaction.outcomes]
         records[self._pending] = changelog.to_records(identity, transaction.changes, limits["pending"])
         return records

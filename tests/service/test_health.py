@@ -1,0 +1,66 @@
+"""A worker that cannot do its work says so, and no reject holds up a prediction."""
+
+from urllib.error import HTTPError
+
+import pytest
+
+from tests.service.harness import NO_PROXY
+
+
+def probe(worker, path):
+    try:
+        with NO_PROXY.open(f"http://127.0.0.1:{worker.port}{path}", timeout=30) as reply:
+            return reply.status, reply.read().decode()
+    except HTTPError as error:
+        with error:
+            return error.code, error.read().decode()
+
+
+def test_rejects_are_kept_through_a_topic_that_is_compacted_refuses_them_or_is_gone(new_ensemble, kafka):
+    ensemble = new_ensemble()
+    topic = ensemble.topic("rejects")
+    kafka.create(topic, 1, cleanup_policy="compact")
+    worker = ensemble.start()
+    assert "Starting: connecting to Kafka" in worker.log()
+    assert "not reachable" not in worker.log()
+    ensemble.until(lambda: probe(worker, "/readyz")[1].startswith("ok: not safe to stop"), "a lone worker to say so")
+    assert probe(worker, "/readyz?safe-to-stop")[0] == 503
+
+    ensemble.send("events", [b"no key", None])
+    ensemble.send("events", [b"one key", b"the same key"], key=b"k")
+    records = ensemble.read("rejects", 4)
+    assert len({record.key() for record in records}) == 4
+    kept = {record.value(): dict(record.headers()).get("key") for record in records}
+    assert kept == {b"no key": None, b"": None, b"one key": b"k", b"the same key": b"k"}
+
+    ensemble.send("events", [b"{"] * 20)
+    ensemble.status(
+        lambda status: [problem["kind"] for problem in status["problems"]] == ["events_rejected"], rejects=24
+    )
+    ensemble.until(lambda: worker.metric("reweigh_problem", kind="events_rejected"), "the alert's metric")
+    text = "100% of the latest events are rejected"
+    ensemble.until(lambda: text in worker.log() and text in worker.get("/"), "the log and the page")
+    assert text in ensemble.ask("status")
+    assert worker.metric("reweigh_input_rejects_total", topic=ensemble.topic("events")) == 24
+
+    kafka.alter(topic, max_message_bytes=100)
+    ensemble.send("events", [b"refused"] * 5)
+    assert ensemble.predict(a=0.5, b=0.5)["prediction"] == pytest.approx(0.5)
+    ensemble.until(lambda: worker.metric("reweigh_problem", kind="rejects_held"), "rejects to be held")
+    ensemble.until(lambda: "refuses writes: [Error 10]" in worker.log(), "the broker's reason")
+    ensemble.status(held_rejects=5)
+
+    worker.kill()
+    worker.wipe()
+    worker = ensemble.start()
+    ensemble.forget()
+    kafka.delete(topic)
+    ensemble.send("events", [b"nowhere to go"] * 3)
+    ensemble.predict(a=0.5, b=0.5)
+    ensemble.status(held_rejects=8)
+    assert probe(worker, "/readyz")[0] == 200
+
+    kafka.create(topic, 2)
+    ensemble.status(held_rejects=0)
+    assert sorted(reject["value"] for reject in ensemble.rejects(8)) == [b"nowhere to go"] * 3 + [b"refused"] * 5
+    ensemble.until(lambda: not worker.metric("reweigh_problem", kind="rejects_held"), "the problem to end")
