@@ -45,7 +45,7 @@ class Reweigh(Job):
         return {
             "name": self.traffic.name,
             "task": "binary",
-            "kafka": {"brokers": self.traffic.brokers, "partitions": self.traffic.partitions},
+            "kafka": {"brokers": self.traffic.brokers, "partitions": self.traffic.partitions, **self.settings},
             "labels": {"ttl": self.ttl, "silence": "unknown"},
             "experts": {name: {"field": name} for name in rule.EXPERTS},
         }
@@ -151,7 +151,7 @@ class Streams(Peer):
         subprocess.run(build, cwd=cls.project, check=True, stdout=sys.stderr)
 
     def command(self) -> list[str]:
-        settings = dict(SETTINGS[self.key][self.tuning])
+        settings = SETTINGS[self.key][self.tuning] | self.settings
         target = self.project / "target"
         return [
             *("java", *settings.pop("jvm"), "-XX:-UsePerfData", f"-Djava.io.tmpdir={self.folder}"),

@@ -1,5 +1,6 @@
 """A job under measurement: its process, what that costs, and whether its predictions are right."""
 
+import copy
 import math
 import os
 import re
@@ -42,10 +43,21 @@ class Job(ABC):
 
     def __init__(self, brokers: str, tuning: Tuning, partitions: int = 4) -> None:
         self.tuning = tuning
-        self._kept, self._running = ExitStack(), ExitStack()
-        self.folder = Path(self._kept.enter_context(tempfile.TemporaryDirectory(prefix="reweigh-benchmark-")))
+        self.settings: dict[str, object] = {}
+        """For its Kafka client, over those of the tuning."""
+        self._make_room()
         name = f"b{uuid.uuid4().hex[:8]}"
         self.traffic = self._kept.enter_context(closing(self.traffic_kind(brokers, name, partitions)))
+
+    def another(self) -> Self:
+        """A further worker of this job, with a folder of its own. Its `with` block must end first."""
+        worker = copy.copy(self)
+        worker._make_room()
+        return worker
+
+    def _make_room(self) -> None:
+        self._kept, self._running = ExitStack(), ExitStack()
+        self.folder = Path(self._kept.enter_context(tempfile.TemporaryDirectory(prefix="reweigh-benchmark-")))
 
     def __enter__(self) -> Self:
         return self

@@ -2,6 +2,7 @@ import java.util.Properties;
 import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
+import org.apache.kafka.streams.CloseOptions;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsConfig;
 import org.apache.kafka.streams.Topology;
@@ -72,7 +73,9 @@ public class Job extends ContextualProcessor<String, Object, String, Wire.Predic
         topology.addSink("out", name + "-predictions", new StringSerializer(), Wire.writing(Wire.Prediction.class), "job");
 
         KafkaStreams streams = new KafkaStreams(topology, settings);
-        Runtime.getRuntime().addShutdownHook(new Thread(streams::close));
+        // By default it stays in the group as it stops, and its partitions wait out the session.
+        var leave = CloseOptions.groupMembershipOperation(CloseOptions.GroupMembershipOperation.LEAVE_GROUP);
+        Runtime.getRuntime().addShutdownHook(new Thread(() -> streams.close(leave)));
         streams.start();
     }
 }
