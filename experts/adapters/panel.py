@@ -127,7 +127,7 @@ class Panel:
         tracker = self._trackers[name] = HealthTracker(name, error_text, sees_events=not on_topic)
         checker = self._checkers[name] = Checker(task, settings, tracker)
         context = LoadContext(task, folder, tracker)
-        if isinstance(settings, FieldSettings) or settings.field:
+        if isinstance(settings, FieldSettings):
             self._fields.append(_FieldExpert(column, column_getter(settings.field), checker))
         elif isinstance(settings, ModelSettings):
             self._models.append(_CalledExpert(name, column, self._caller(name, settings, context), checker))

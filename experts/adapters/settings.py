@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -28,25 +28,6 @@ class ExpertSettings(Section):
     """With `quantile`: the share of events that are positive. Ranks are bent to have this mean; 0.5 leaves them."""
     classes: tuple[str, ...] | None = None
     """Multiclass tasks: the task's classes in the order of this model's columns, if it does not name them itself."""
-
-    if TYPE_CHECKING:
-        field: Any = None
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("field", "topic", "deadline"):
-            return None
-        if name == "kind":
-            return type(self).__name__.removesuffix("Settings").lower()
-        return super().__getattr__(name)  # type: ignore[misc]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_the_field(cls, table: Any) -> Any:
-        return (
-            {key: table[key] for key in table if key != "field"}
-            if cls is ExpertSettings and isinstance(table, dict)
-            else table
-        )
 
     @field_validator("range")
     @classmethod
