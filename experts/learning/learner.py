@@ -9,29 +9,36 @@ Steps pass through these parts in turn, each with its own state:
     guard       who is benched?
     damper      is this outcome absurd?
     rule        learns, and in a replay predicts
+    decisions   which thresholds hold the rates?
     measures    how well is everyone doing?
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.formats import Format
 from reweigh.experts.learning import upgrades
+from reweigh.experts.learning.batches import ReplayBatch, blocking_batches, plain_batches
 from reweigh.experts.learning.controls import Bench, Control, Freeze, Pin, Release, Thaw
+from reweigh.experts.learning.decisions.rates import RateController
+from reweigh.experts.learning.decisions.sample import SampleRows
+from reweigh.experts.learning.decisions.settings import NO_DECISIONS, Decisions, check_decisions
+from reweigh.experts.learning.decisions.thresholds import decide, spread_draws
 from reweigh.experts.learning.guard.guard import Guard
 from reweigh.experts.learning.labels.clock import StreamClock
 from reweigh.experts.learning.labels.damper import OutlierDamper
 from reweigh.experts.learning.labels.history import History, Lookback, fingerprints
 from reweigh.experts.learning.labels.stall import StallDetector
-from reweigh.experts.learning.measures.detection import DEFAULT_ALERT_RATE
 from reweigh.experts.learning.measures.diagnostics import Diagnostics
 from reweigh.experts.learning.measures.measures import Measures
 from reweigh.experts.learning.measures.scores import ScoredSteps
@@ -61,6 +68,7 @@ class SavedLearner(Struct):
     benched: list[str]
     pinned: dict[str, float]
     labels_failing: bool
+    decisions: tuple[str, ...] = ()
 
 
 LEARNER = Format[SavedLearner](
@@ -81,9 +89,8 @@ class _StepBatch(NamedTuple):
 class _ReplayedBatch(NamedTuple):
     """Some steps of a replay, after the rule has taken them."""
 
+    given: ReplayBatch
     batch: _StepBatch
-    rows: Ints
-    """Each step's event."""
     served: Ints
     """The places in the batch of the SERVED steps. `forecast` and `recorded` are for those only."""
     forecast: Forecast
@@ -101,7 +108,10 @@ class Learner:
         silence: str = "unknown",
         ttl: float = math.inf,
         folder: Path = Path(),
+        decisions: Decisions = NO_DECISIONS,
     ) -> None:
+        check_decisions(decisions, task.kind)
+        self.decisions = dict(decisions)
         self.task, self.experts, self.settings = task, tuple(experts), settings
         self._shadows, self._weighed = tuple(shadows), tuple(name for name in experts if name not in shadows)
         if len(self.experts) > MAX_EXPERTS:
@@ -117,14 +127,18 @@ class Learner:
     def _start(self) -> None:
         self.version = 0
         self._rule = rule = _build_rule(self._setup)
+        fields = self.settings.context_fields
         self._layout = Layout(
-            self.experts, rule.recorded, self.settings.context_fields, self.task.width, rule.intervals
+            self.experts, rule.recorded, fields, self.task.width, rule.intervals, tuple(self.decisions)
         )
         self._clock, self._history, self._stall = StreamClock(), History(), StallDetector()
         self._segments = Segments(min(rule.max_segments, MAX_SEGMENTS))
         self._guard = Guard(self.task, len(self._weighed), self.settings.patience)
         self._damper = OutlierDamper()
-        self._measures = Measures(self.task, self.experts, self._shadows, self._setup.silence, DEFAULT_ALERT_RATE)
+        has_rates = any(band.rate for band in self.decisions.values())
+        self._rates = RateController(self.decisions, len(self.experts), len(fields)) if has_rates else None
+        self._measures = Measures(self.task, self.experts, self._shadows, self._setup.silence, self.decisions)
+        self._predictor: Predictor | None = None
         self._labels_failing = False
         self._benched: list[str] = []
         self._pinned: dict[str, float] = {}
@@ -143,52 +157,62 @@ class Learner:
         records = read(receipts, self._layout)
         for start in range(0, len(records), self._batch_size):
             part = slice(start, start + self._batch_size)
-            served = records[part]
-            batch = self._take_in(steps, part, Events(served["answers"], served["segment"], served["context"]))
-            recorded = np.array(served["recorded"].transpose(1, 0, 2), order="C")
-            serve_none, own_step = np.zeros(len(served), np.bool_), np.arange(len(served))
-            self._teach(batch, served["benched"].copy(), recorded, serve_none, own_step)
-            self._measure(batch, served["prediction"])
+            some = records[part]
+            batch = self._take_in(steps.take(part), Events(some["answers"], some["segment"], some["context"]))
+            recorded = np.array(some["recorded"].transpose(1, 0, 2), order="C")
+            serve_none, own_step = np.zeros(len(some), np.bool_), np.arange(len(some))
+            self._teach(batch, some["benched"].copy(), recorded, serve_none, own_step)
+            self._measure(batch, some["prediction"], some["decision"] if self.decisions else None)
+            if self._rates and len(served := np.flatnonzero(batch.steps.step == Step.SERVED)):
+                versions, new = self.version - len(some) + served, some[served]
+                rows = _sample_rows(batch.events.take(served), new["prediction"][:, 0], versions)
+                self._rates.observe(rows, new["version"], new["decision"])
 
     def replay(
         self, events: Events, steps: Steps, rows: Ints, progress: Callable[[int], object] | None = None
     ) -> Served:
         """Serve and learn with no lag: step k is about event `rows[k]`, and each SERVED uses all the steps before it.
 
-        `progress` hears the number of steps taken, at least 200 times in a long replay. It may ask for `diagnostics`.
+        An event whose decision blocks is withdrawn, as the ledger would. `progress` hears the number of steps taken, at
+        least 200 times in a long replay. It may ask for `diagnostics`.
         """
-        predictor, first_version = self.weights(), self.version
+        predictor = self.weights()
         whole = predictor.serve(events.take(rows[:0])).blank(len(events.segment))
         size = min(self._batch_size, max(len(rows) // 200, 16)) if progress else self._batch_size
-        for done in self._walk(events, steps, rows, whole.benched, size):
-            new, versions = done.rows[done.served], self.version - len(done.rows) + done.served
-            benched = whole.benched.take(new, axis=0)
-            whole.put(new, predictor.finish(events.take(new), benched, done.forecast, done.recorded, versions))
-            self._measure(done.batch, whole.prediction.take(done.rows, axis=0))
+        if whole.blocked is not None and self._silence_is_negative:
+            batches = blocking_batches(steps, rows, whole.blocked)
+        else:  # An event with no label teaches nothing, withdrawn or not.
+            batches = plain_batches(steps, rows, size)
+        for done in self._walk(events, batches, whole.benched):
+            row = done.given.rows
+            new, versions = row[done.served], self.version - len(row) + done.served
+            benched, decider = whole.benched.take(new, axis=0), partial(self._decide_in_turn, predictor, versions)
+            whole.put(new, predictor.finish(events.take(new), benched, done.forecast, done.recorded, versions, decider))
+            decision = None if whole.decision is None else whole.decision[row]
+            self._measure(done.batch, whole.prediction.take(row, axis=0), decision)
             if progress:
-                progress(self.version - first_version)
+                progress(done.given.done)
         return whole
 
     def predictions(self, events: Events, steps: Steps, rows: Ints) -> Floats:
-        """What a `replay` from no state would predict, at less cost. This learner is unchanged."""
+        """What a `replay` from no state, with nothing blocked, would predict. It costs less, and changes nothing."""
         count, experts, width = events.answers.shape
         predictions, benched = np.full((count, width), np.nan), np.zeros((count, experts), np.bool_)
         spare = self._afresh()
         predictor = spare.weights()
-        for done in spare._walk(events, steps, rows, benched, self._batch_size):
-            new = done.rows[done.served]
+        for done in spare._walk(events, plain_batches(steps, rows, self._batch_size), benched):
+            new = done.given.rows[done.served]
             predictions[new] = predictor.resolve(events.take(new), benched.take(new, axis=0), done.forecast).prediction
         return predictions
 
-    def _walk(self, events: Events, steps: Steps, rows: Ints, benched: Flags, size: int) -> Iterator[_ReplayedBatch]:
-        """Teach and serve `size` steps at a time, noting in `benched` who was benched for each event."""
+    def _walk(self, events: Events, batches: Iterable[ReplayBatch], benched: Flags) -> Iterator[_ReplayedBatch]:
+        """Teach and serve a batch at a time, noting in `benched` who was benched for each event."""
         count, _, width = events.answers.shape
         recorded = np.full((len(self._rule.recorded), count, width), np.nan)
         served_by = np.full(count, -1)
-        for start in range(0, len(rows), size):
-            part = slice(start, start + size)
-            row = rows[part]
-            batch = self._take_in(steps, part, events.take(row))
+        for given in batches:
+            row, start = given.rows, self.version
+            batch = self._take_in(given.steps, events.take(row))
             serve = batch.steps.step == Step.SERVED
             served = np.flatnonzero(serve)
             new = row[served]
@@ -202,10 +226,16 @@ class Learner:
             recorded[:, new] = fresh = recorded_by_step.take(served, axis=1)
             if benched_by_step.any():
                 benched[new] = benched_by_step[served]
-            yield _ReplayedBatch(batch, row, served, forecast.take(served), fresh)
+            yield _ReplayedBatch(given, batch, served, forecast.take(served), fresh)
 
-    def _take_in(self, steps: Steps, part: slice, events: Events) -> _StepBatch:
-        given = _as_compiled(steps, part)
+    def _decide_in_turn(self, predictor: Predictor, versions: Ints, events: Events, prediction: Floats) -> Ints:
+        draw = spread_draws(versions) if events.draw is None else events.draw
+        if self._rates:
+            return self._rates.decide(_sample_rows(events, prediction, versions), draw)
+        return decide(predictor.thresholds, prediction, draw)
+
+    def _take_in(self, steps: Steps, events: Events) -> _StepBatch:
+        given = _as_compiled(steps)
         prints, repaired = fingerprints(given, events.answers), self._clock.repair(given)
         age = np.where(given.step == Step.SETTLED, self._setup.ttl, np.fmax(given.at - given.served_at, 0.0))
         return _StepBatch(repaired, events, prints, self._history.record(repaired, prints), age)
@@ -250,13 +280,18 @@ class Learner:
         self.version += len(step)
         return self._rule.run(run, recorded)
 
-    def _measure(self, batch: _StepBatch, prediction: Floats) -> None:
+    def _measure(self, batch: _StepBatch, prediction: Floats, decision: Ints | None) -> None:
         steps, answers = batch.steps, batch.events.answers
-        answers = awake(answers, np.zeros(answers.shape[:2], np.bool_), np.arange(len(self.experts)))
-        prediction = np.ascontiguousarray(prediction).clip(-LARGEST, LARGEST)
-        self._measures.add(
-            ScoredSteps(steps.step, steps.label, steps.weight, batch.lookback.since, answers, prediction)
+        scored = ScoredSteps(
+            step=steps.step,
+            label=steps.label,
+            weight=steps.weight,
+            since=batch.lookback.since,
+            answers=awake(answers, np.zeros(answers.shape[:2], np.bool_), np.arange(len(self.experts))),
+            prediction=np.ascontiguousarray(prediction).clip(-LARGEST, LARGEST),
+            decision=np.zeros(0, np.int64) if decision is None else decision.astype(np.int64),
         )
+        self._measures.add(scored)
 
     def control(self, control: Control) -> None:
         """Obey an operator. Names that this config lacks change nothing: the log may be older than the config."""
@@ -281,6 +316,11 @@ class Learner:
 
     def weights(self) -> Predictor:
         """The predictor to serve with now."""
+        if not self._predictor or self._predictor.version != self.version:
+            self._predictor = self._publish()
+        return self._predictor
+
+    def _publish(self) -> Predictor:
         published = Publication(
             version=self.version,
             task=self.task,
@@ -294,12 +334,17 @@ class Learner:
             benched=(*self._benched, *compress(self._weighed, self._guard.benched)),
             pinned=self._pinned,
         )
-        return Predictor(published, self.experts, self._shadows, published.context_fields)
+        reader = self.experts, self._shadows, published.context_fields, self.decisions
+        if self._rates:
+            thresholds = self._rates.publish(lambda events: Predictor(published, *reader).predictions(events)[:, 0])
+            published = replace(published, thresholds=thresholds)
+        return Predictor(published, *reader)
 
     def diagnostics(self) -> Diagnostics:
         context = np.full((1, len(self.settings.context_fields)), np.nan)
         typical = Events(np.zeros((1, len(self.experts), self.task.width)), np.zeros(1, np.uint64), context)
-        experts = self._measures.of_experts(self.weights().serve(typical).weights[0], self._rule, self._guard)
+        predictor = self.weights()
+        experts = self._measures.of_experts(predictor.serve(typical).weights[0], self._rule, self._guard)
         for name in self._benched:
             experts[name].benched = "by an operator"
         return Diagnostics(
@@ -310,6 +355,7 @@ class Learner:
             frozen=self._history.frozen,
             pinned=bool(self._pinned),
             labels_stalled=self._stall.stalled or self._labels_failing,
+            decisions=self._measures.bands.describe(predictor.thresholds),
             **self._measures.of_ensemble(experts),
         )
 
@@ -331,6 +377,8 @@ class Learner:
             "guard": self._guard.dump(),
             "damper": self._damper.dump(),
         }
+        if self._rates:
+            parts["rates"] = self._rates.dump()
         saved = SavedLearner(
             version=self.version,
             task=self.task,
@@ -341,6 +389,7 @@ class Learner:
             benched=self._benched,
             pinned=self._pinned,
             labels_failing=self._labels_failing,
+            decisions=tuple(self.decisions),
         )
         return LEARNER.encode(saved)
 
@@ -366,7 +415,13 @@ class Learner:
             self._labels_failing = saved.labels_failing
         if self.settings.guarded:
             self._guard.load(parts["guard"], ExpertMap.between(saved.weighed, self._weighed))
-        self._measures.load(parts, ExpertMap.between(saved.experts, self.experts))
+        experts, bands = (
+            ExpertMap.between(saved.experts, self.experts),
+            ExpertMap.between(saved.decisions, list(self.decisions)),
+        )
+        if self._rates and "rates" in parts:
+            self._rates.load(parts["rates"], experts, bands)
+        self._measures.load(parts, experts, bands)
         self._benched = [name for name in saved.benched if name in self.experts]
         self._pinned = {name: w for name, w in saved.pinned.items() if name in self._weighed}
 
@@ -377,7 +432,7 @@ class Learner:
         self._history.discard_until(later._history)
         self.version = max(later.version, self.version) + 1
         self._benched, self._pinned, self._labels_failing = later._benched, later._pinned, later._labels_failing
-        self._clock, self._measures.attendance = later._clock, later._measures.attendance
+        self._clock, self._rates, self._measures.attendance = later._clock, later._rates, later._measures.attendance
 
 
 def _build_rule(setup: RuleSetup) -> Rule:
@@ -387,11 +442,14 @@ def _build_rule(setup: RuleSetup) -> Rule:
         raise UsageError(f"learner.{setup.settings.rule}: {error}") from error.__cause__
 
 
-def _as_compiled(steps: Steps, part: slice) -> Steps:
-    """A copy of some steps, in the one form that the kernels are compiled for."""
+def _sample_rows(events: Events, prediction: Floats, versions: Ints) -> SampleRows:
+    return SampleRows(prediction, versions, events.segment, events.answers[:, :, 0], events.context)
+
+
+def _as_compiled(steps: Steps) -> Steps:
+    """A copy of the steps, in the one form that the kernels are compiled for."""
     at, served_at, label, weight = (
-        np.array(column[part], np.float64, order="C")
-        for column in (steps.at, steps.served_at, steps.label, steps.weight)
+        np.array(column, np.float64, order="C") for column in (steps.at, steps.served_at, steps.label, steps.weight)
     )
-    step = np.array(steps.step[part], np.uint8)
+    step = np.array(steps.step, np.uint8)
     return Steps(step, at, served_at, label.clip(-LARGEST, LARGEST), weight.clip(0.0, _HEAVIEST))

@@ -1,6 +1,6 @@
 """What workers serve with: the rule's published arrays and the operators' controls at one version. It never changes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from reweigh.experts.errors import StateError
 from reweigh.experts.formats import Format
 from reweigh.experts.learning import receipts, upgrades
 from reweigh.experts.learning.compiled import kernel
+from reweigh.experts.learning.decisions.settings import NO_DECISIONS, Decisions
+from reweigh.experts.learning.decisions.thresholds import CLOSED, Threshold, decide, spread_draws
 from reweigh.experts.learning.receipts import Layout, pick
 from reweigh.experts.learning.rules.member import FLOOR, blend
 from reweigh.experts.learning.rules.registry import RULES
@@ -38,6 +40,8 @@ class Served:
     upper: Floats | None = None
     decision: Ints | None = None
     """If the config has decisions: each event's place among them, most severe first, or -1 for none."""
+    blocked: Flags | None = None
+    """If any decision blocks: whether each event got one that does."""
 
     def blank(self, count: int) -> "Served":
         """Room for this many events, none of which has been served."""
@@ -53,6 +57,7 @@ class Served:
             lower=filled(self.lower, np.nan),
             upper=filled(self.upper, np.nan),
             decision=filled(self.decision, -1),
+            blocked=filled(self.blocked, False),
         )
 
     def put(self, rows: Ints, some: "Served") -> None:
@@ -78,6 +83,8 @@ class Publication(Struct):
     segments: Hashes
     benched: tuple[str, ...]
     pinned: dict[str, float]
+    thresholds: dict[str, Threshold] = {}
+    """By decision."""
 
 
 PUBLICATION = Format[Publication](
@@ -97,12 +104,27 @@ class Predictor:
     """A publication fitted by name to a reader's experts. One that it does not know counts only as a last resort."""
 
     def __init__(
-        self, published: Publication, experts: Sequence[str], shadows: Sequence[str], context_fields: Sequence[str]
+        self,
+        published: Publication,
+        experts: Sequence[str],
+        shadows: Sequence[str],
+        context_fields: Sequence[str],
+        decisions: Decisions,
     ) -> None:
         self.version = published.version
         self.layout = Layout(
-            tuple(experts), published.recorded, tuple(context_fields), published.task.width, published.intervals
+            experts=tuple(experts),
+            recorded=published.recorded,
+            context_fields=tuple(context_fields),
+            width=published.task.width,
+            intervals=published.intervals,
+            decisions=tuple(decisions),
         )
+        self.thresholds = [
+            published.thresholds.get(name, CLOSED) if band.above is None else Threshold(band.above)
+            for name, band in decisions.items()
+        ]
+        self._blocking = [place for place, band in enumerate(decisions.values()) if band.blocks]
         self._published, self._rule = published, RULES[published.rule].load()
         self._columns = places(published.experts, experts)
         self._context = places(published.context_fields, context_fields)
@@ -122,6 +144,7 @@ class Predictor:
         experts: Sequence[str],
         shadows: Sequence[str] = (),
         context_fields: Sequence[str] = (),
+        decisions: Decisions = NO_DECISIONS,
     ) -> "Predictor":
         published = PUBLICATION.decode(data)
         require_task(published.task, task)
@@ -130,18 +153,31 @@ class Predictor:
         rule = RULES[published.rule].load()
         rule.check_published(published.parts, task, len(published.experts), len(published.context_fields))
         check_hashes(published.segments)
-        return cls(published, experts, shadows, context_fields)
+        return cls(published, experts, shadows, context_fields, decisions)
 
     def serve(self, events: Events) -> Served:
         benched = np.repeat(self._benched[None], len(events.segment), axis=0)
         forecast, recorded = self._forecast(events, benched)
-        return self.finish(events, benched, forecast, recorded, self.version)
+        return self.finish(events, benched, forecast, recorded, self.version, self._decide)
+
+    def predictions(self, events: Events) -> Floats:
+        """What `serve` would predict, at less cost."""
+        benched = np.repeat(self._benched[None], len(events.segment), axis=0)
+        return self.resolve(events, benched, self._forecast(events, benched)[0]).prediction
 
     def finish(
-        self, events: Events, benched: Flags, forecast: Forecast, recorded: Floats, version: int | Ints
+        self,
+        events: Events,
+        benched: Flags,
+        forecast: Forecast,
+        recorded: Floats,
+        version: int | Ints,
+        decider: Callable[[Events, Floats], Ints],
     ) -> Served:
-        """Turn the rule's forecast into what is served, with receipts. A replay brings its own forecasts."""
+        """Turn the rule's forecast into what is served. A replay brings its own forecasts and thresholds."""
         prediction, weights, by_rule = self.resolve(events, benched, forecast)
+        decision = decider(events, prediction[:, 0]) if self.thresholds else None
+        blocked = np.isin(decision, self._blocking) if decision is not None and self._blocking else None
         lower, upper = (
             None if bound is None else np.where(by_rule[:, None], bound, np.nan)
             for bound in (forecast.lower, forecast.upper)
@@ -159,8 +195,9 @@ class Predictor:
             benched=benched,
             lower=lower,
             upper=upper,
+            decision=decision,
         )
-        return Served(prediction, weights, benched, written, lower, upper)
+        return Served(prediction, weights, benched, written, lower, upper, decision, blocked)
 
     def resolve(self, events: Events, benched: Flags, forecast: Forecast) -> Resolved:
         """Use the first that has a prediction: the pinned weights, the rule, or the mean of whoever answered."""
@@ -170,6 +207,10 @@ class Predictor:
         own = np.zeros((0, width)) if forecast.prediction is None else np.ascontiguousarray(forecast.prediction)
         _resolve(np.ascontiguousarray(forecast.weights), own, self._columns, self._pinned, answers, resolved)
         return resolved
+
+    def _decide(self, events: Events, prediction: Floats) -> Ints:
+        draw = spread_draws(self.version + np.arange(len(prediction))) if events.draw is None else events.draw
+        return decide(self.thresholds, prediction, draw)
 
     def _forecast(self, events: Events, benched: Flags) -> tuple[Forecast, Floats]:
         answers = awake(events.answers, benched | self._shadow, self._columns)

@@ -49,6 +49,9 @@ class Steps:
     weight: Floats
     """The label's weight; 1 by default."""
 
+    def take(self, rows: Ints | slice) -> "Steps":
+        return Steps(self.step[rows], self.at[rows], self.served_at[rows], self.label[rows], self.weight[rows])
+
 
 @dataclass(frozen=True)
 class Receipts:

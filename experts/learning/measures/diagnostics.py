@@ -40,6 +40,25 @@ class ExpertDiagnostics(Struct):
     """On the same events as the ensemble's, with the row's mean in place of its blanks."""
 
 
+class BandDiagnostics(Struct):
+    """One decision."""
+
+    count: int
+    """Events that got it."""
+    recent_rate: float
+    """Its share of about the last 50,000 events."""
+    target_rate: float | None
+    """None if it has a fixed threshold."""
+    threshold: float | None
+    """What a prediction must pass now. None while no event can get it."""
+    blocks: bool
+    positives: int
+    """Among the events that got it."""
+    recall: float | None
+    """Their share of all positives; None until there is one."""
+    weight_caught: float | None
+
+
 class Diagnostics(Struct):
     rule: str
     version: int
@@ -75,4 +94,6 @@ class Diagnostics(Struct):
     mean_detection: DetectionFigures | None = None
     """The same for the plain mean of the answers."""
     alert_rate: float | None = None
-    """The share of events at which recall is measured."""
+    """The share of events at which recall is measured: the decisions' rates together, or else 1%."""
+    decisions: dict[str, BandDiagnostics] = {}
+    """The most severe first."""

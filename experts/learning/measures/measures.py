@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from reweigh.experts.learning.decisions.settings import Decisions, total_rate
 from reweigh.experts.learning.guard.guard import Guard
 from reweigh.experts.learning.measures.attendance import Attendance
-from reweigh.experts.learning.measures.detection import DetectionScores, detection_figures
+from reweigh.experts.learning.measures.bands import BandCounts
+from reweigh.experts.learning.measures.detection import DEFAULT_ALERT_RATE, DetectionScores, detection_figures
 from reweigh.experts.learning.measures.diagnostics import DetectionFigures, ExpertDiagnostics
 from reweigh.experts.learning.measures.scores import ScoredSteps, Scores, mean_loss, recent_loss
 from reweigh.experts.learning.rules.rule import Rule
@@ -19,9 +21,10 @@ from reweigh.experts.task import Task
 
 class Measures:
     def __init__(
-        self, task: Task, experts: Sequence[str], shadows: Sequence[str], silence: str, alert_rate: float
+        self, task: Task, experts: Sequence[str], shadows: Sequence[str], silence: str, decisions: Decisions
     ) -> None:
-        self._names, self._alert_rate = experts, alert_rate
+        self._names, self._alert_rate = experts, min(total_rate(decisions), 1.0) or DEFAULT_ALERT_RATE
+        self.bands, self._has_bands = BandCounts(decisions), bool(decisions)
         self._weighed = np.array([name not in shadows for name in experts])
         self._scores, self.attendance = Scores(self._weighed), Attendance(len(experts))
         self._detection = DetectionScores(self._weighed, silence) if task.kind == "binary" else None
@@ -29,11 +32,15 @@ class Measures:
     def add(self, steps: ScoredSteps) -> None:
         for part in self._parts().values():
             part.add(steps)
+        if self._has_bands:
+            self.bands.add(steps)
 
     def dump(self) -> dict[str, State]:
-        return {name: part.dump() for name, part in self._parts().items()}
+        return {name: part.dump() for name, part in self._parts().items()} | {"bands": self.bands.dump()}
 
-    def load(self, parts: dict[str, State], experts: ExpertMap) -> None:
+    def load(self, parts: dict[str, State], experts: ExpertMap, bands: ExpertMap) -> None:
+        if "bands" in parts:
+            self.bands.load(parts["bands"], bands)
         for name, part in self._parts().items():
             if name in parts:
                 part.load(parts[name], experts)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reweigh.experts.learning.compiled import kernel, routine
-from reweigh.experts.learning.steps import Flags, Floats, Records, Step
+from reweigh.experts.learning.steps import Flags, Floats, Ints, Records, Step
 from reweigh.experts.learning.stored import ExpertMap, State, from_state, record_type, to_state
 
 RECENT_LABELS = 2000
@@ -40,6 +40,7 @@ class ScoredSteps(NamedTuple):
     """For UNDONE, how many labels came after the one that it undoes."""
     answers: Floats
     prediction: Floats
+    decision: Ints
 
 
 class ScoreState(NamedTuple):

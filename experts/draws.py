@@ -1,0 +1,13 @@
+"""The number that breaks an event's ties, alike in the service, in replay and in the library."""
+
+from collections.abc import Sequence
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def draws(ids: Sequence[bytes]) -> NDArray[np.float64]:
+    """A number in [0, 1) for each id, the same wherever it is scored. Multiplying mixes the checksum's bits."""
+    checksums = np.fromiter(map(crc32, ids), np.uint64, len(ids))
+    return (checksums * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(11)) / 2.0**53
