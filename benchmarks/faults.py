@@ -25,6 +25,7 @@ from tests.service.trial import Trial
 
 TTL_SECONDS = 60
 DECK = [*faults.REQUEST_FAULTS * 12, *faults.HAND_OVERS * 6, *faults.SLOW_FAULTS, *faults.CLUSTER_FAULTS]
+DECK += [*faults.SERVER_FAULTS, *[faults.kill_a_server] * 3]
 """The faults of one trial, so that every kind comes up. The quicker a kind, the more often."""
 PROVOCATIONS = {
     "fencing": ([faults.pause] * 10, "are repeats|did not reach the learner once|not learned once"),
@@ -58,7 +59,7 @@ def a_trial(nodes: list[Broker], seed: int, without: str | None = None) -> Itera
     with Ensemble(kafka, nodes[0].folder.parent / f"seed-{seed}") as ensemble:
         if without:
             ensemble.command = sabotage.command(without)
-        with Trial(ensemble, seed, TTL_SECONDS, nodes) as trial:
+        with Trial(ensemble, seed, TTL_SECONDS, nodes, servers=0 if without else 2) as trial:
             yield trial
     kafka.delete(*(topic for topic in kafka.topics() if topic.startswith(ensemble.name)))
 

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from reweigh.experts.errors import StateError, UsageError
-from reweigh.streams.commands import broker, control, demo, explain, feed, init, replay, run, status
+from reweigh.streams.commands import broker, control, demo, explain, feed, init, replay, run, serve, status
 
 app = typer.Typer(
     help="One prediction per event from several models, reweighed as late labels arrive.",
@@ -14,7 +14,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, replay.replay, init.init, broker.broker, run.run, feed.feed, status.status, explain.explain):
+COMMANDS = (
+    demo.demo,
+    replay.replay,
+    init.init,
+    broker.broker,
+    run.run,
+    serve.serve,
+    feed.feed,
+    status.status,
+    explain.explain,
+)
+for command in COMMANDS:
     app.command()(command)
 app.add_typer(control.app, name="control")
 

@@ -205,6 +205,38 @@ def block_an_expert(trial):
     trial.ensemble.until(lambda: not order.exists(), "an expert to block")
 
 
+def kill_a_server(trial):
+    name = trial.random.choice(sorted(trial.servers))
+    trial.random.choice((trial.servers[name].kill, trial.servers[name].stop))()
+    trial.launch_server(name).ready()
+
+
+def cut_off_a_server(trial, seconds=1):
+    """It goes on answering, is killed, and starts again with no Kafka and a wrong clock."""
+    name = trial.random.choice(sorted(trial.servers))
+    link = trial.network.link(name)
+    link.reach_only([])
+    time.sleep(seconds)
+    trial.servers[name].kill()
+    server = trial.launch_server(name, wrong_clock.command(trial.random.choice((3 * 86400, -3 * 3600)))).ready()
+    trial.ensemble.until(lambda: server.metric("reweigh_serve_predictions_total"), "replies without Kafka")
+    link.reach_only(trial.network.ports)
+    trial.ensemble.until(lambda: server.metric("reweigh_serve_backlog_age_seconds") < 1, "a backlog to be sent")
+
+
+def cut_off_a_server_past_the_ttl(trial):
+    cut_off_a_server(trial, trial.ttl + 5)
+
+
+def fill_a_servers_disk(trial):
+    name = trial.random.choice(sorted(trial.servers))
+    server = trial.servers[name]
+    _limit_files(server.process, server.log_path.stat().st_size + 2000)
+    trial.ensemble.until(lambda: server.metric("reweigh_serve_requests_total", reason="disk_failed"), "a 503")
+    server.kill()
+    trial.launch_server(name).ready()
+
+
 def _one_of_several(trial):
     """A worker that is at work, beside another that can take over."""
     if len(trial.workers) == 1:
@@ -239,6 +271,7 @@ REQUEST_FAULTS = (
 )
 HAND_OVERS = (terminate, join, leave, set_a_clock_wrong, interrupt_a_hand_over)
 SLOW_FAULTS = (kill, lose_a_disk, pause, cut_off_a_worker, fill_a_disk, commit_after_a_timeout, misstamp)
+SERVER_FAULTS = (kill_a_server, cut_off_a_server, fill_a_servers_disk, cut_off_a_server_past_the_ttl)
 CLUSTER_FAULTS = (kill_a_broker, fill_a_brokers_disk, freeze_the_coordinator, add_a_partition, block_an_expert)
 
 

@@ -31,3 +31,11 @@ def test_a_late_commit_tears_a_transaction_unless_doubt_brings_a_new_epoch(new_e
         faults.commit_late(trial)
         with pytest.raises(AssertionError, match="have no prediction"):
             trial.judge()
+
+
+@pytest.mark.slow
+def test_what_servers_replied_is_published_and_learned_once(new_ensemble):
+    with Trial(new_ensemble(), seed=4, ttl=10, workers=1, servers=2) as trial:
+        for fault in faults.SERVER_FAULTS:
+            faults.inflict(trial, fault)
+        trial.judge()

@@ -9,8 +9,10 @@ from contextlib import closing
 import tomli_w
 
 from tests.service import verdict
+from tests.service.callers import Callers, check_replies_were_published
 from tests.service.harness import PATIENCE, Tail
 from tests.service.proxy import Network
+from tests.service.servers import ServerProcess
 from tests.service.upstream import Upstream, ids_of
 
 MODEL = """
@@ -53,10 +55,10 @@ class Recorder(threading.Thread):
 class Trial:
     """`nodes` are the cluster's brokers, if faults may touch them. A short `ttl` keeps expiry busy throughout.
 
-    The workers reach Kafka through `network`; the upstream and the checks reach it directly.
+    The workers and servers reach Kafka through `network`; the upstream and the checks reach it directly.
     """
 
-    def __init__(self, ensemble, seed, ttl, nodes=(), workers=2):
+    def __init__(self, ensemble, seed, ttl, nodes=(), workers=2, servers=0):
         self.ensemble, self.nodes, self.ttl = ensemble, nodes, ttl
         self.random = random.Random(seed)
         self.workers = {}
@@ -64,6 +66,8 @@ class Trial:
         self.network = Network([int(address.split(":")[1]) for address in ensemble.kafka.address.split(",")])
         self._first_workers = workers
         self.upstream = Upstream(ensemble, seed)
+        self.servers = dict.fromkeys(f"s{number}" for number in range(servers))
+        self.callers = Callers(ensemble, self.servers, seed)
         self._names = (f"w{number}" for number in itertools.count())
         self._predicted, self._seen = set(), 0
 
@@ -86,23 +90,37 @@ class Trial:
         self.assemble()
         self.recorder = Recorder(self.ensemble)
         self.recorder.start()
+        if self.servers:
+            for server in [self.launch_server(name) for name in self.servers]:
+                server.ready()
+            self.callers.start()
         self.upstream.start()
         self.recover()
         return self
 
     def __exit__(self, *_):
+        if self.callers.is_alive():
+            self.callers.finish()
         self.upstream.finish()
         if self.recorder.is_alive():
             self.recorder.finish()
         self.network.close()
 
     def launch(self, name=None, program=None):
-        name, config = name or next(self._names), self.ensemble.config
-        path = self.ensemble.folder / f"{name}.toml"
+        name = name or next(self._names)
+        self.workers[name] = self.ensemble.launch(state=name, program=program, path=self._config_for(name))
+        return self.workers[name]
+
+    def launch_server(self, name, program=None):
+        self.servers[name] = ServerProcess(self._config_for(name), self.ensemble.folder / name, program=program)
+        self.ensemble.workers.append(self.servers[name])
+        return self.servers[name]
+
+    def _config_for(self, name):
+        config, path = self.ensemble.config, self.ensemble.folder / f"{name}.toml"
         kafka = config["kafka"] | {"brokers": self.network.link(name).address}
         path.write_text(tomli_w.dumps(config | {"kafka": kafka}))
-        self.workers[name] = self.ensemble.launch(state=name, program=program, path=path)
-        return self.workers[name]
+        return path
 
     def pick(self):
         """A worker that has got as far as handling signals, and its name."""
@@ -135,13 +153,22 @@ class Trial:
         ensemble = self.ensemble
         self.recover()
         self.upstream.finish()
-        truth = verdict.Truth(ensemble)
+        if self.servers:
+            self.callers.finish()
+            ensemble.until(self._replies_are_published, "the servers' replies to be published")
+        truth = verdict.Truth(ensemble, self.callers.replies)
         ensemble.predictions()  # repeats are plain already, and would only make the next wait time out
         status = ensemble.status(patience=self.ttl + PATIENCE, pending=0, waiting_labels=0)
         predictions, outcomes = ensemble.predictions(), self.recorder.finish()
         verdict.check_one_prediction_each(truth, predictions)
+        check_replies_were_published(self.callers, predictions)
         verdict.check_each_label_learned_once(truth, predictions, outcomes)
         verdict.check_one_reject_each(truth, ensemble.rejects())
         verdict.check_table_equals_replay(ensemble, truth, outcomes)
         verdict.check_loss(truth, predictions, status)
         return status
+
+    def _replies_are_published(self):
+        sent = not any(server.metric("reweigh_serve_backlog_bytes") for server in self.servers.values())
+        published = {record.key() for record in self.ensemble.tail("predictions").poll()}
+        return sent and all(b"%d" % id_ in published for id_ in self.callers.replies)

@@ -17,8 +17,8 @@ from tests.service.upstream import SERIALS
 class Truth:
     """What the committed input calls for, under `silence = "negative"`, once every ttl has ended."""
 
-    def __init__(self, ensemble):
-        self.labels, self.bad = {}, set()
+    def __init__(self, ensemble, replied_ids=()):
+        self.labels, self.bad = dict.fromkeys(replied_ids, 0), set()
         said = []
         for role in ("events", "labels"):
             for record in ensemble.read(role):

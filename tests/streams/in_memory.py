@@ -101,6 +101,8 @@ class InMemoryService:
             )
             self.changelog.append(batch.changes)
             self.store.write(batch.changes)
+            for replies in batch.replies:
+                self.predictions += map(json.loads, replies.json)
             for predictions in batch.predictions:
                 self.predictions += map(json.loads, PredictionEncoder(self.config).json(predictions))
             self.rejects += batch.rejects

@@ -210,6 +210,7 @@ def _event_names(config: Config) -> list[str]:
     events = config.events
     names = [events.id, events.time, events.segment, *events.carry, *config.learner.context_fields]
     names += [expert.field for expert in config.field_experts.values()]
+    names += config.topic_experts  # a request to a server may hold their answers
     names += [name for expert in config.experts.values() for name in getattr(expert, "features", None) or ()]
     return [name for name in names if name is not None]
 

@@ -52,9 +52,8 @@ class Servers:
         server.sent_to, server.silent_s = watermark.read_to, 0.0
 
     def pass_time(self, now: float) -> None:
-        if now <= self._now:
-            return
-        step, self._now = min(now - self._now, LONGEST_STEP_S), now
+        before, self._now = self._now, max(self._now, now)
+        step = 0.0 if before == -math.inf else min(self._now - before, LONGEST_STEP_S)
         for server in self._known.by_identity.values():
             server.silent_s += step
             if server.silent_s > self._max_absence:

@@ -23,7 +23,11 @@ MARGIN = 1024
 
 
 def check_size_limits(
-    config: Config, predictor: Predictor, record_bytes: Mapping[str, int], encoder: PredictionEncoder
+    config: Config,
+    predictor: Predictor,
+    record_bytes: Mapping[str, int],
+    encoder: PredictionEncoder,
+    as_reply: bool = False,
 ) -> None:
     """A row that cannot be written would be tried again for ever, and stop its partition."""
     width, columns, zero = config.target.width, EventColumns.of(config), np.zeros(1, np.int64)
@@ -53,6 +57,8 @@ def check_size_limits(
         "routed": len(encode((columns, event))),
         "outcomes": len(scored.receipt_layout) + TALLY_BYTES + scored.receipt_rows.nbytes + 8 * width,
     }
+    if as_reply:  # a server sends the prediction and the receipt too
+        needs["routed"] = sum(needs.values())
     for role, size in needs.items():
         if size + MARGIN > record_bytes[role]:
             raise UsageError(

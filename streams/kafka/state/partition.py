@@ -113,6 +113,9 @@ class LedgerPartition:
             record for part in transaction.predictions for record in self._shared.encoder.records(part)
         ]
         ids = [key for part in transaction.predictions for key in part.events.key]
+        for replies in transaction.replies:
+            predictions += self._shared.encoder.records_of_replies(replies.key, replies.json, replies.echo)
+            ids += replies.key
         keyed_by_id = self._shared.config.predictions.key == "id"
         if keyed_by_id and counts["predictions"] == counts["routed"]:  # routing made the same choice already
             records[TopicPartition(topic("predictions"), self._number)] = predictions
@@ -131,6 +134,7 @@ class LedgerPartition:
         vitals.pending[self._number] = self.ledger.position.tally.pending
         if transaction.rejects:
             vitals.rejects.update(reject.reason for reject in transaction.rejects)
+        vitals.predictions += sum(map(len, transaction.replies))
         for predictions in transaction.predictions:
             vitals.predictions += len(predictions)
             vitals.observe_answers(predictions.events.answers)

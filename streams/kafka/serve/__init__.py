@@ -1,0 +1,1 @@
+"""The Kafka side of `reweigh serve`. No request waits for anything here."""

@@ -1,0 +1,1 @@
+"""`reweigh serve`: predictions in reply to HTTP requests. Start at `server.py`."""

@@ -1,0 +1,100 @@
+"""The OpenAPI description of one ensemble's server."""
+
+from importlib.metadata import version
+from typing import Any
+
+import orjson
+
+from reweigh.streams.config import Config
+from reweigh.streams.serve.api import MAX_LIST_EVENTS
+
+Schema = dict[str, Any]
+
+REFUSALS = {
+    "400": "A bad event. `reason` is one of the rejects topic's. Nothing in the request is recorded.",
+    "401": "The token is missing or wrong.",
+    "413": "The body or the list is too long.",
+    "415": "The body is not declared as JSON.",
+    "503": "Not ready, overloaded, or out of disk. Nothing is recorded; try another server.",
+}
+PAGES = {
+    "/healthz": "Succeeds while the process runs.",
+    "/readyz": "Succeeds while predictions can be given, with or without Kafka.",
+    "/metrics": "Prometheus metrics.",
+    "/openapi.json": "This description.",
+}
+
+
+def describe_api(config: Config, needs_token: bool) -> bytes:
+    refusal = _json({"$ref": "#/components/schemas/Refusal"})
+    predict = {
+        "operationId": "predict",
+        "summary": "Predict one event, or a list of them in order.",
+        "requestBody": {"required": True, "content": _json(_one_or_list("Event"))},
+        "responses": {
+            "200": {"description": "As on the predictions topic.", "content": _json(_one_or_list("Prediction"))},
+            **{status: {"description": meaning, "content": refusal} for status, meaning in REFUSALS.items()},
+        },
+        "security": [{"token": []}] if needs_token else [],
+    }
+    pages = {path: {"get": {"responses": {"200": {"description": meaning}}}} for path, meaning in PAGES.items()}
+    text = {"type": "string"}
+    schemas = {
+        "Event": _event(config),
+        "Prediction": _prediction(config),
+        "Refusal": {"type": "object", "properties": {"reason": text, "detail": text}, "required": ["reason", "detail"]},
+    }
+    return orjson.dumps(
+        {
+            "openapi": "3.1.0",
+            "info": {"title": f"reweigh: {config.name}", "version": version("reweigh")},
+            "paths": {"/v1/predict": {"post": predict}, **pages},
+            "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        }
+    )
+
+
+def _json(schema: Schema) -> Schema:
+    return {"application/json": {"schema": schema}}
+
+
+def _one_or_list(name: str) -> Schema:
+    one = {"$ref": f"#/components/schemas/{name}"}
+    return {"oneOf": [one, {"type": "array", "items": one, "maxItems": MAX_LIST_EVENTS}]}
+
+
+def _event(config: Config) -> Schema:
+    answers = {expert.field: name for name, expert in config.field_experts.items()}
+    answers |= {name: name for name in config.topic_experts}
+    properties = {field: {"description": f"The answer of the expert {name}."} for field, name in answers.items()}
+    return {
+        "type": "object",
+        "description": "As on the events topic. A name with dots in it may also be written as nested objects.",
+        "properties": {config.events.id: {"type": ["string", "integer"]}, **properties},
+        "additionalProperties": True,
+    }
+
+
+def _prediction(config: Config) -> Schema:
+    number: Schema = {"type": "number"}
+    vector: Schema = {"type": ["number", "null"]}
+    if config.classes:
+        vector = {"type": ["object", "null"], "properties": dict.fromkeys(config.classes, number)}
+    elif config.outputs > 1:
+        vector = {"type": ["array", "null"], "items": number}
+    always = {
+        "id": {"type": ["string", "integer"]},
+        "time": {"description": "As the event wrote it."},
+        "prediction": vector,
+        "experts": {"type": "object", "properties": dict.fromkeys(config.experts, vector)},
+        "weights": {"type": "object", "properties": dict.fromkeys(config.experts, number)},
+        "version": {"type": "integer"},
+    }
+    configured = {
+        "lower": vector,
+        "upper": vector,
+        "decision": {"type": ["string", "null"]},
+        "models": {"type": "object", "additionalProperties": {"type": "string"}},
+        "event": {"type": "object"},
+    }
+    return {"type": "object", "properties": always | configured, "required": list(always)}

@@ -1,0 +1,70 @@
+"""A server with no port and no Kafka, beside an `InMemoryService`. Its journal is real."""
+
+import asyncio
+import json
+
+from reweigh.experts.adapters.panel import Panel
+from reweigh.streams.core.learner.status import Status
+from reweigh.streams.core.rows import EventColumns
+from reweigh.streams.core.topics.routed import pack
+from reweigh.streams.core.topics.weights import Serving
+from reweigh.streams.serve.batcher import Batcher, PostedEvent, Posting
+from reweigh.streams.serve.journal import Journal
+from reweigh.streams.serve.published import LastPublished
+from reweigh.streams.serve.routing import next_dispatch
+from reweigh.streams.serve.vitals import ServerVitals
+from tests.streams.in_memory import RECORD_BYTES
+
+
+def published_by(service):
+    learner = service.fold.learner
+    status = Status(learner.diagnostics(), service.fold.tally, service.fold.offset, 0.0, [])
+    return Serving(status, learner.weights().dump())
+
+
+class InMemoryServer:
+    def __init__(self, service, folder, config=None):
+        self.service, self.folder, self.config = service, folder, config or service.config
+        folder.mkdir(exist_ok=True)
+        self.restart()
+
+    def restart(self):
+        """As after `kill -9`: nothing is closed."""
+        config = self.config
+        self.journal, self.vitals = Journal(self.folder / "journal", config.serve), ServerVitals()
+        self.published = LastPublished(config, self.folder)
+        panel = Panel(config.target, config.experts, config.folder)
+        self.batcher = Batcher(config, panel, self.journal, self.published, self.vitals)
+        self.follow()
+
+    def follow(self):
+        asyncio.run(self.published.use(published_by(self.service)))
+
+    def respond(self, stamp, *bodies):
+        """Return the responses to requests that arrive together. With no `stamp`, the brokers' time is unknown."""
+
+        async def posted(body):
+            events = body if isinstance(body, list) else [body]
+            response = asyncio.get_running_loop().create_future()
+            records = [PostedEvent(json.dumps(event).encode(), [], 0) for event in events]
+            self.batcher.submit(Posting(records, isinstance(body, list), response.set_result))
+            return await response
+
+        async def together():
+            return await asyncio.gather(*map(posted, bodies))
+
+        self.vitals.broker_time = stamp and (lambda: stamp)
+        return asyncio.run(together())
+
+    def post(self, stamp, body):
+        (response,) = self.respond(stamp, body)
+        assert response.status == 200, response
+        return json.loads(response.body)
+
+    def forward(self, now, about_bytes=1 << 20, acknowledged=True):
+        dispatch = next_dispatch(self.journal, about_bytes, now)
+        for batch in dispatch.batches(EventColumns.of(self.config), 1, with_watermark=True).values():
+            self.service.routed += pack(batch, RECORD_BYTES)
+        if acknowledged:
+            self.journal.mark_sent(dispatch.unsent, dispatch.sent_to)
+        self.service.settle()
