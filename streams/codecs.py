@@ -1,6 +1,7 @@
 """Setting up a config's decoder and encoder, which takes the I/O that the core does not do."""
 
 import asyncio
+import logging
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.usercode import load_reference
@@ -11,7 +12,9 @@ from reweigh.streams.core.codecs.fields import DecoderFunction
 from reweigh.streams.core.codecs.formats.framing import Schemas
 from reweigh.streams.core.codecs.predictions import PredictionEncoder
 from reweigh.streams.registry.client import LoginFailed, RegistryClient, Unavailable
-from reweigh.streams.registry.schemas import Outage
+from reweigh.streams.registry.schemas import RETRY_S
+
+log = logging.getLogger("reweigh")
 
 
 def load_decoder(config: Config, schemas: Schemas | None = None) -> Decoder:
@@ -27,7 +30,7 @@ async def load_encoder(config: Config) -> PredictionEncoder:
     """For Avro, register the predictions' schema, waiting for as long as the registry is down."""
     if config.predictions.format != "avro" or not config.registry:
         return PredictionEncoder(config)
-    client, outage = RegistryClient(config.registry, config.folder), Outage()
+    client, failure = RegistryClient(config.registry, config.folder), None
     subject, schema = f"{config.topic('predictions')}-value", prediction_schema(config.target)
     while True:
         try:
@@ -35,9 +38,11 @@ async def load_encoder(config: Config) -> PredictionEncoder:
         except LoginFailed as error:
             raise UsageError(str(error)) from None
         except Unavailable as error:
-            await outage.wait(error)
+            if str(error) != failure:
+                log.warning("Waiting to register the predictions' schema: %s", error)
+            failure = str(error)
+            await asyncio.sleep(RETRY_S)
         else:
-            outage.end()
             return PredictionEncoder(config, schema_id)
 
 

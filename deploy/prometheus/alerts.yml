@@ -48,6 +48,14 @@ groups:
           summary: "{{ $labels.instance }} reaches Kafka but makes no progress, so its partitions are not predicted."
           action: Its /readyz and its log give the broker's reason, such as too few in-sync replicas.
 
+      - alert: ReweighRegistryDown
+        expr: max by (job) (reweigh_problem{kind="registry_down"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Records wait for a schema that the registry does not give, so their partitions are not predicted.
+          action: The log has the reason. Nothing is lost, and the workers go on when the registry answers.
+
       - alert: ReweighInputLost
         # A worker finds the loss as it starts, often before its first scrape, where increase() alone would miss it.
         expr: |

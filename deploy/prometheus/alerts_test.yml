@@ -183,6 +183,16 @@ tests:
         exp_samples: [{labels: '{alertname="ReweighStalled", instance="a", kind="not_ready"}', value: 1}]
       - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="ReweighRejectsHeld"}', value: 1}]}
 
+  - name: the schema registry is down
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - {series: 'reweigh_problem{job="reweigh", instance="a", kind="registry_down"}', values: 0x4 1x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m}
+      - {expr: *firing, eval_time: 6m, exp_samples: [{labels: '{alertname="ReweighRegistryDown"}', value: 1}]}
+
   - name: a producer changes its records
     interval: 1m
     input_series:

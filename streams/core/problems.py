@@ -22,6 +22,7 @@ ENSEMBLE_KINDS: dict[str, Severity] = {
 }
 WORKER_KINDS: dict[str, Severity] = {
     "not_ready": "critical",
+    "registry_down": "critical",
     "input_lost": "critical",
     "learner_silent": "warning",
     "rejects_held": "warning",

@@ -62,6 +62,7 @@ def _input(vitals: Vitals, topics: Sequence[str]) -> Iterator[Metric]:
     for name, meaning, counts in (
         ("input_records", "Records read.", vitals.read),
         ("input_rejects", "Records that could not be used.", vitals.rejected),
+        ("input_skips", "Records skipped on purpose, such as Debezium's deletes.", vitals.skipped),
         ("impossible_times", "Records whose time was impossible, and was taken to be now.", vitals.impossible_times),
     ):
         yield counter(name, meaning, {topic: counts[topic] for topic in topics}, by="topic")

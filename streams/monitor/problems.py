@@ -29,6 +29,8 @@ def find_problems(vitals: Vitals) -> Iterator[Problem]:
         yield Problem("not_ready", f"This worker is not ready: {why}.")
     elif (age := vitals.weights_age()) > LEARNER_SILENT_AFTER_S:
         yield Problem("learner_silent", f"The learner has not published for {age:,.0f} s, so its figures are old.")
+    if vitals.registry_failure:
+        yield Problem("registry_down", f"Records wait for their schemas: {vitals.registry_failure}")
     if lost := vitals.lost_records:
         yield Problem("input_lost", f"Input was lost: retention removed {lost:,} records before they were read.")
     if reason := next(iter(vitals.rejects_refused.values()), None):

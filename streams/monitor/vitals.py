@@ -80,6 +80,8 @@ class Vitals:
     """Records that intake has read, by topic."""
     rejected: Counter[str] = field(default_factory=Counter)
     """Those that it could not use, by topic."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    """Those that were not meant for it, by topic."""
     impossible_times: Counter[str] = field(default_factory=Counter)
     """Those that were taken to have come now, by topic."""
     lost_records: int = 0
@@ -96,6 +98,8 @@ class Vitals:
     """Those of them that have not caught up."""
     uncovered: set[int] = field(default_factory=set)
     """Its own ledger partitions that have no warm copy on another worker."""
+    registry_failure: str | None = None
+    """Why the schema registry gives no schema, while records wait for one."""
     trim_failing: bool = False
     """Old records could not be deleted from the internal topics."""
 

@@ -15,30 +15,11 @@ from reweigh.streams.registry.client import LoginFailed, NoSuchSchema, RegistryC
 log = logging.getLogger("reweigh")
 
 RETRY_S = 1.0
-COMPLAIN_EVERY_S = 30.0
 REPLICATION_S = 1.0
 """A schema that was just registered may be missing from another node of the registry for a moment."""
 ASK_AGAIN_AFTER_S = 30.0
 """For a schema that was missing or could not be read."""
 MAX_REQUESTS = 4
-
-
-class Outage:
-    """Logs that the registry is being waited for, at its start and then now and again."""
-
-    def __init__(self) -> None:
-        self._logged_at: float | None = None
-
-    async def wait(self, error: Exception) -> None:
-        if self._logged_at is None or time.monotonic() - self._logged_at > COMPLAIN_EVERY_S:
-            log.warning("Waiting for the schema registry: %s", error)
-            self._logged_at = time.monotonic()
-        await asyncio.sleep(RETRY_S)
-
-    def end(self) -> None:
-        if self._logged_at is not None:
-            log.warning("The schema registry answers again")
-        self._logged_at = None
 
 
 class SchemaCache:
@@ -49,7 +30,12 @@ class SchemaCache:
         self._fetches: dict[int, asyncio.Task[None]] = {}
         self._unusable_since: dict[int, float] = {}
         self._requests = asyncio.Semaphore(MAX_REQUESTS)
-        self._outage = Outage()
+        self._failures: dict[int, str] = {}
+
+    @property
+    def failure(self) -> str | None:
+        """Why a schema is still awaited, if one is."""
+        return next(iter(self._failures.values()), None)
 
     async def check_login(self) -> None:
         """A wrong login or certificate will not pass by itself, but an outage is no reason not to start."""
@@ -92,9 +78,10 @@ class SchemaCache:
                 try:
                     reader = await asyncio.to_thread(self._reader, schema_id)
                 except (OSError, SubprocessError) as error:
-                    await self._outage.wait(error)
+                    self._failures[schema_id] = str(error)
+                    await asyncio.sleep(RETRY_S)
                 else:
-                    self._outage.end()
+                    self._failures.pop(schema_id, None)
                     return reader
 
     def _reader(self, schema_id: int) -> Callable[[bytes], Any] | Unusable | None:

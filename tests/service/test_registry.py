@@ -265,6 +265,21 @@ def test_the_predictions_schema_needs_no_right_to_write_once_it_is_there(mock):
         register("other")
 
 
+def test_registering_waits_out_an_outage(mock):
+    async def register():
+        mock.outage = 503
+        config = make_config(registry={"url": mock.url}, predictions={"format": "avro"})
+        loading = asyncio.create_task(load_encoder(config))
+        while not mock.requests:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.1)
+        mock.outage = None
+        await loading
+
+    asyncio.run(register())
+    assert list(mock.subjects) == ["t-predictions-value"]
+
+
 def test_an_outage_holds_records_back_past_their_ttl_and_loses_none(new_ensemble, mock):
     client = SchemaRegistryClient({"url": mock.url})
     event = avro(client, avro_record("Event", id="int", a="double"), {"id": 1, "a": 0.5})
@@ -279,11 +294,13 @@ def test_an_outage_holds_records_back_past_their_ttl_and_loses_none(new_ensemble
     time.sleep(7)  # with every partition read, event 2 would by now have counted as no fraud
     assert (ensemble.status()["tally"]["pending"], list(ensemble.predictions())) == (1, [2])
     assert worker.get("/healthz") is not None
-    assert worker.log().count("Waiting for the schema registry") == 1
+    assert worker.log().count("Records wait for their schemas") == 1
+    assert worker.metric("reweigh_problem", kind="registry_down") == 1
 
     mock.outage = None
     assert ensemble.read("predictions", 2)[-1].headers() == [("traceparent", b"00-1")]
     ensemble.status(pending=0, matched=1, silences=1)
+    assert worker.metric("reweigh_problem", kind="registry_down") == 0
     assert not ensemble.rejects()
 
 
@@ -293,7 +310,7 @@ def test_the_example_takes_debezium_and_reason_codes_to_avro_with_no_code(new_en
     for table in ("events", "labels", "predictions"):
         example[table]["topic"] += f".{ensemble.name}"
     ensemble.configure(**example | {"name": ensemble.name, "kafka": {}, "registry": {"url": url}})
-    ensemble.start()
+    worker = ensemble.start()
     command = [sys.executable, EXAMPLE / "simulate.py", ensemble.path]
     output = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=PATIENCE).stdout
     scores = {score["id"]: score for score in map(json.loads, output.splitlines())}
@@ -306,6 +323,8 @@ def test_the_example_takes_debezium_and_reason_codes_to_avro_with_no_code(new_en
         assert 0 <= score["prediction"] <= 1
         assert score["time"] == pytest.approx(time.time() * 1e6, abs=600e6)
     ensemble.status(served=len(payments), matched=sum(code is not None for _, code in payments))
+    skips = len(payments) + 2 * (len(payments) // 100)  # the updates, and each delete with its tombstone
+    ensemble.until(lambda: worker.metric("reweigh_input_skips_total") == skips, "every change to be read")
     assert not ensemble.rejects()
 
     inputs, outputs = (Tail(kafka, example[table]["topic"]).drain() for table in ("events", "predictions"))

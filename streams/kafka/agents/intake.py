@@ -103,6 +103,7 @@ class Intake(Stage):
         self.reader.until = {place: until for place in self._inputs if place.topic in self.config.label_topics}
         if self._schemas:
             self._schemas.forget_unusable()
+            self.vitals.registry_failure = self._schemas.failure
             self.reader.until |= dict.fromkeys(self._awaiting(self._schemas), -math.inf)
         spans = await self.reader.poll(min(self._tick, rest + 0.001) if rest > 0 else self._tick)
         if self._schemas:
@@ -169,6 +170,7 @@ class Intake(Stage):
             log.warning(
                 "Rejected %d records of %s as %s; %s has them", count, topic, reason, self.config.topic("rejects")
             )
+        self.vitals.skipped.update(router.skipped)
         for topic, count in (+router.future_times).items():
             self._note_impossible_times(topic, count, "a `time` in the future")
         if router.events:
