@@ -29,7 +29,8 @@ def release(request):
     folder = ROOT / "build" / "releases" / request.param
     if not (folder / "uv.lock").exists():
         archive = subprocess.check_output(["git", "archive", request.param], cwd=ROOT)
-        tarfile.open(fileobj=BytesIO(archive)).extractall(folder, filter="data")
+        with tarfile.open(fileobj=BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
     install = [os.environ.get("UV", "uv"), "sync", "-q", "--frozen", "--no-default-groups", "--python", sys.executable]
     subprocess.run(install, cwd=folder, env=os.environ | {"UV_PROJECT_ENVIRONMENT": ".venv"}, check=True)
     return folder / ".venv" / "bin"
