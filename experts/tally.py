@@ -30,4 +30,4 @@ class Tally(Struct):
     rejected_labels: int = 0
     """Of `rejects`, the labels that could not be read."""
     held_rejects: int = 0
-    """Of `rejects`, those that wait for their topic to take writes."""
+    """Of `rejects`, those that are not yet known to be on their topic."""

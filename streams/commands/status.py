@@ -62,6 +62,8 @@ def show(name: str, status: "Status") -> None:
     console.print(
         f"Rejects: {tally.rejects:,} ({tally.rejected_events:,} events and {tally.rejected_labels:,} labels unreadable)"
     )
+    if tally.held_rejects:
+        console.print(f"Of those, {tally.held_rejects:,} are not yet on the rejects topic.")
     saved = zip(status.kept_versions, status.kept_at, strict=False)
     kept = [f"{version} ({_clock(at)})" for version, at in saved]
     console.print("Versions to roll back to (saved, in UTC):" + ("" if kept else " none yet"))

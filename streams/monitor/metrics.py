@@ -87,7 +87,7 @@ def _worker(vitals: Vitals) -> Iterator[Metric]:
     yield gauge("trim_failing", "1 while old records cannot be deleted from the internal topics.", vitals.trim_failing)
     yield counter("predictions", "Predictions committed.", vitals.predictions)
     yield counter("rejects", "Records sent to the rejects topic.", rejects, by="reason")
-    yield gauge("held_rejects", "Rejects that wait for their topic to take writes.", sum(vitals.held_rejects.values()))
+    yield gauge("held_rejects", "Rejects not yet written to their topic.", sum(vitals.held_rejects.values()))
     yield counter("lost_records", "Input that retention removed before it was read.", vitals.lost_records)
     yield counter("gaps", "Times that dropped batches were read again.", vitals.gaps)
     yield counter("restores", "Partitions restored from the changelog.", vitals.restores)

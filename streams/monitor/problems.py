@@ -33,7 +33,7 @@ def find_problems(vitals: Vitals) -> Iterator[Problem]:
         yield Problem("registry_down", f"Records wait for their schemas: {vitals.registry_failure}")
     if lost := vitals.lost_records:
         yield Problem("input_lost", f"Input was lost: retention removed {lost:,} records before they were read.")
-    if reason := next(iter(vitals.rejects_refused.values()), None):
+    if vitals.kafka_reachable and (reason := next(iter(vitals.rejects_refused.values()), None)):
         held = sum(vitals.held_rejects.values())
         yield Problem("rejects_held", f"{held:,} rejects are held, as their topic refuses writes: {reason}")
     if vitals.trim_failing:

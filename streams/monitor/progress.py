@@ -18,7 +18,13 @@ class Stall:
 
     first_at: float
     last_at: float
+    first_reason: str
     reason: str
+
+
+def first_and_latest(first: str, latest: str) -> str:
+    """The first error is often the cause, and later ones only its effects."""
+    return first if first == latest else f"{first}; then {latest}"
 
 
 class StageProgress:
@@ -29,8 +35,10 @@ class StageProgress:
 
     def failed(self, stage: StageName, reason: str) -> None:
         now, stall = time.monotonic(), self.stalls.get(stage)
-        first_at = stall.first_at if stall and now - stall.last_at < FORGET_AFTER_S else now
-        self.stalls[stage] = Stall(first_at, now, reason)
+        if stall and now - stall.last_at < FORGET_AFTER_S:
+            stall.last_at, stall.reason = now, first_and_latest(stall.first_reason, reason)
+        else:
+            self.stalls[stage] = Stall(now, now, reason, reason)
 
     def why_stalled(self, for_s: float) -> str | None:
         """Name a stage that has kept failing for at least this long, or that hangs."""

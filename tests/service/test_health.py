@@ -4,7 +4,8 @@ from urllib.error import HTTPError
 
 import pytest
 
-from tests.service.harness import NO_PROXY
+from reweigh.streams.broker import cluster
+from tests.service.harness import NO_PROXY, Ensemble, Kafka
 
 
 def probe(worker, path):
@@ -64,3 +65,53 @@ def test_rejects_are_kept_through_a_topic_that_is_compacted_refuses_them_or_is_g
     ensemble.status(held_rejects=0)
     assert sorted(reject["value"] for reject in ensemble.rejects(8)) == [b"nowhere to go"] * 3 + [b"refused"] * 5
     ensemble.until(lambda: not worker.metric("reweigh_problem", kind="rejects_held"), "the problem to end")
+
+
+@pytest.fixture
+def nodes(tmp_path):
+    made = cluster(tmp_path / "kafka", 3, {"auto.create.topics.enable": "false"})
+    try:
+        for node in made:
+            node.launch()
+        for node in made:
+            node.wait_until_ready()
+        yield made
+    finally:
+        for node in made:
+            node.kill()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_with_too_few_replicas_in_sync_the_probes_lag_and_log_say_so(nodes, tmp_path):
+    kafka = Kafka(nodes[0].address)
+    with Ensemble(kafka, tmp_path / "ensemble") as ensemble:
+        worker = ensemble.start()
+        nodes[2].stop()
+        ensemble.predict(a=0.5, b=0.5)
+
+        kafka.alter(ensemble.topic("rejects"), min_insync_replicas=3)
+        ensemble.send("events", [b"{"])
+        ensemble.until(lambda: worker.metric("reweigh_problem", kind="rejects_held"), "the reject to be held")
+        ensemble.predict(a=0.5, b=0.5)
+
+        for role, stage, path in (("predictions", "ledger", "/healthz"), ("routed", "intake", "/readyz")):
+            before = len(ensemble.predictions())
+            kafka.alter(ensemble.topic(role), min_insync_replicas=3)
+            ensemble.send("events", [{"id": f"{role}-{number}", "a": 0.5} for number in range(50)])
+            ensemble.until(lambda path=path: probe(worker, path)[0] == 503, f"{path} to fail")
+            status, why = probe(worker, "/readyz")
+            assert status == 503
+            assert f"the {stage} has made no progress" in why
+            assert "NotEnoughReplicas" in why
+            assert "NotEnoughReplicas" in worker.log()
+            assert worker.metric("reweigh_lag_records", stage=stage) >= (50 if stage == "intake" else 1)
+            assert worker.metric("reweigh_problem", kind="not_ready") == 1
+
+            kafka.alter(ensemble.topic(role), min_insync_replicas=2)
+            assert len(ensemble.predictions(before + 50)) == before + 50
+            worker.ready()
+            assert probe(worker, "/healthz")[0] == 200
+
+        kafka.alter(ensemble.topic("rejects"), min_insync_replicas=2)
+        assert len(ensemble.rejects(1)) == 1

@@ -134,7 +134,7 @@ def test_each_bad_record_is_rejected_once_and_costs_no_other(ensemble, grown):
     ensemble.send("events", [{"id": "huge", "a": 0.5, "note": "x" * 1_048_000}])
     grown(predictions=len(BAD_RECORDS) + 1, learned=len(BAD_RECORDS), rejects=len(BAD_RECORDS))
 
-    rejects = ensemble.rejects()
+    rejects = ensemble.rejects(len(BAD_RECORDS))
     assert len(rejects) == len(BAD_RECORDS)
     by_place = {(reject["topic"], int(reject["partition"]), int(reject["offset"])): reject for reject in rejects}
     sent = [record for role in ("events", "labels", "reviews") for record in ensemble.read(role) if record.key()]

@@ -163,6 +163,7 @@ class Trial:
         verdict.check_one_prediction_each(truth, predictions)
         check_replies_were_published(self.callers, predictions)
         verdict.check_each_label_learned_once(truth, predictions, outcomes)
+        ensemble.status(held_rejects=0)
         verdict.check_one_reject_each(truth, ensemble.rejects())
         verdict.check_table_equals_replay(ensemble, truth, outcomes)
         verdict.check_loss(truth, predictions, status)

@@ -53,6 +53,7 @@ class InMemoryService:
         self.models = {}
         self.routed, self.changelog, self.outcomes = [], [], []
         self.predictions, self.rejects = [], []
+        self.takes_rejects, self.rejects_sent_to = True, 0
         self.fold = LearnerState(self.config)
         self.restart()
 
@@ -65,7 +66,7 @@ class InMemoryService:
         for changes in self.changelog[needed_from:]:
             self.store.write(changes)
         self.ledger = Ledger(self.config, self.store, 0, 1, RECORD_BYTES)
-        self.position = self.ledger.position.routed
+        self.position, self.ledger.rejects.sent_to = self.ledger.position.routed, self.rejects_sent_to
 
     def produce(self, role, stamp, value):
         log = self.topics.setdefault(f"t-{role}", [])
@@ -105,9 +106,15 @@ class InMemoryService:
                 self.predictions += map(json.loads, replies.json)
             for predictions in batch.predictions:
                 self.predictions += map(json.loads, PredictionEncoder(self.config).json(predictions))
-            self.rejects += batch.rejects
+            self.send_rejects()
             self.outcomes += batch.outcomes
             self.fold.apply(batch.outcomes, len(self.outcomes))
+
+    def send_rejects(self):
+        queue = self.ledger.rejects
+        while self.takes_rejects and (unsent := queue.unsent())[0]:
+            self.rejects += unsent[0]
+            self.rejects_sent_to = queue.sent_to = unsent[1]
 
     def settle(self):
         self.step()

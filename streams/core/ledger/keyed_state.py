@@ -6,7 +6,7 @@
 | `w` | the record of a waiting label, if it is kept apart from its join state |
 | `g` | the answers gathered for an id |
 | `e` | the stamps of an id's expired events, while a server may hold a repeat of one |
-| `r` | a batch's rejects, while their topic refuses writes |
+| `r` | a batch's rejects, until they have been written to their topic |
 | `C`, `D`, `G` | timers: ids by when their ttl ends, their deadline passes, their unclaimed answers go |
 | `E` | timers: ids of which something is kept past its ttl, for a server |
 | `n` | metadata: the few small values that are also kept in memory |

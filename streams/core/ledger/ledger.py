@@ -18,12 +18,12 @@ from reweigh.streams.config import Config
 from reweigh.streams.core.codecs.values import Reason
 from reweigh.streams.core.ledger.clock import Clock
 from reweigh.streams.core.ledger.gather import Gatherer
-from reweigh.streams.core.ledger.held_rejects import HeldRejects
 from reweigh.streams.core.ledger.join_states import JoinStates, label_from, label_numbers
 from reweigh.streams.core.ledger.keyed_state import Changes, Metadata, Store
 from reweigh.streams.core.ledger.layouts import Layouts, OutcomeBatch, to_outcome_batches
 from reweigh.streams.core.ledger.overdue import Overdue
 from reweigh.streams.core.ledger.position import Checkpoints, LedgerPosition
+from reweigh.streams.core.ledger.reject_queue import RejectQueue
 from reweigh.streams.core.ledger.rejects import Reject, bad_records, origin_of
 from reweigh.streams.core.ledger.seen import Seen, SomeRows
 from reweigh.streams.core.ledger.servers import Servers
@@ -56,6 +56,7 @@ class Transaction:
     predictions: list[Predictions] = field(default_factory=list)
     replies: list[ReplyRows] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
+    """These are in `changes` too, and reach their topic from the store."""
     outcomes: list[bytes] = field(default_factory=list)
     changes: Changes = field(default_factory=dict)
     label_delays: list[Floats] = field(default_factory=list)
@@ -78,7 +79,7 @@ class Ledger:
         self._clock = Clock()
         self._states = JoinStates(store, self._task, config.labels.ttl)
         self._waiting = WaitingRecords(store)
-        self.held_rejects = HeldRejects(store, self._tally)
+        self.rejects = RejectQueue(store, self._tally)
         self._expiries = TimerIndex(store, b"C", width=1.0)
         self._lifecycle = Lifecycle(config.labels.ttl, config.silence, self._tally)
         self._gatherer = Gatherer(config, store, self._clock, self._tally)
@@ -90,10 +91,10 @@ class Ledger:
 
     @property
     def is_due(self) -> bool:
-        """Whether time alone has left work to do."""
+        """Whether there is work to do even with no new rows."""
         horizon = self._horizon()
         overdue = self._overdue.timers.earliest <= self._servers.hold_back(horizon)
-        return self._expiries.earliest <= horizon or overdue or self._gatherer.is_due(horizon)
+        return self._expiries.earliest <= horizon or overdue or self._gatherer.is_due(horizon) or self.rejects.is_due
 
     def hear_time(self, batches: Sequence[RoutedBatch]) -> bool:
         """Move the clock. Return whether there is any work; if not, no `apply` and no commit is needed."""
@@ -104,7 +105,7 @@ class Ledger:
             for watermark in batch.watermarks:
                 (self._servers if watermark.topic == SERVERS else self._clock).hear(watermark)
         self._servers.pass_time(self._clock.read_to(self._inputs))
-        return any(batch.sections for batch in batches) or self.is_due or self.held_rejects.is_due
+        return any(batch.sections for batch in batches) or self.is_due
 
     def apply(self, batches: Sequence[RoutedBatch], score: Scorer, routed: int, changelog: int) -> Transaction:
         """Handle what `hear_time` has seen. It ends at offset `routed`; the changelog ends at `changelog`."""
@@ -126,7 +127,7 @@ class Ledger:
             self._doubt(rejected.key, rejected.stamp)
         self._expire(out)
         self._tally.rejects += len(out.rejects)
-        out.rejects = self.held_rejects.to_send(out.rejects, self.position.batch, out.changes)
+        self.rejects.flush(out.rejects, changelog, out.changes)
         self._report(out)
         self._flush(out.changes, routed, changelog)
         return out
@@ -278,8 +279,7 @@ class Ledger:
             part.flush(changes)
         for timers in self._timers:
             timers.flush(position.batch, changes)
-        if not len(self.held_rejects):  # they have no timer, so the changelog is not cut while there are any
-            self._checkpoints.update(position, self._timers, changelog)
+        self._checkpoints.update(position, self._timers, changelog, self.rejects.first)
         position.latest = max(position.latest, *(timers.latest for timers in self._timers))
         position.save(self._metadata)
         self._metadata.flush(changes)

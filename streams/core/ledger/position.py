@@ -56,16 +56,20 @@ class Checkpoints:
         self._spacing = ttl / 16
         self._kept = metadata.get("checkpoints", _CHECKPOINTS, [])
 
-    def update(self, position: LedgerPosition, timers: Sequence[TimerIndex], offset: int) -> None:
-        """Call as a batch ends; it will be written at or after `offset`."""
+    def update(self, position: LedgerPosition, timers: Sequence[TimerIndex], offset: int, keep_from: float) -> None:
+        """Call as a batch ends; it will be written at or after `offset`. No cut is made past `keep_from`."""
         earliest = min(index.earliest for index in timers)
         last = self._kept[-1].latest if self._kept else 0.0
-        spaced = position.latest >= last + self._spacing and len(self._kept) < MAX_CHECKPOINTS
-        if spaced or earliest > position.latest:
+        has_room = len(self._kept) < MAX_CHECKPOINTS
+        spaced = position.latest >= last + self._spacing and has_room
+        if spaced or (earliest > position.latest and (has_room or offset <= keep_from)):
             self._kept.append(Checkpoint(offset, position.latest))
             self._metadata.repeat_all()
-        elif not (self._kept and self._kept[0].latest < earliest):
+        elif not self._can_cut(earliest, keep_from):
             return
-        while self._kept and self._kept[0].latest < earliest:
+        while self._can_cut(earliest, keep_from):
             position.needed_from = self._kept.pop(0).offset
         self._metadata.set("checkpoints", _CHECKPOINTS, self._kept)
+
+    def _can_cut(self, earliest: float, keep_from: float) -> bool:
+        return bool(self._kept) and self._kept[0].latest < earliest and self._kept[0].offset <= keep_from

@@ -9,7 +9,6 @@ from reweigh.streams.kafka.agents.stage import RETRY_S, Shared, Stage
 from reweigh.streams.kafka.client.connection import TROUBLE, client_options
 from reweigh.streams.kafka.client.reader import Reader, Span
 from reweigh.streams.kafka.state.partition import LedgerPartition
-from reweigh.streams.kafka.state.rejects import RejectsTopic
 from reweigh.streams.kafka.state.replicas import Replicas
 
 RESTORES_AT_ONCE = 4
@@ -23,7 +22,6 @@ class Ledgers(Stage):
         config = shared.config
         super().__init__(shared, [config.topic("routed")], Reader(512 << 10, 8 << 20, **client_options(config)))
         self._replicas, self._fail = replicas, fail
-        self._rejects = RejectsTopic(shared)
         self._open: dict[TopicPartition, LedgerPartition] = {}
         self._opening: dict[TopicPartition, asyncio.Task[None]] = {}
         self._restores = asyncio.Semaphore(RESTORES_AT_ONCE)
@@ -88,9 +86,7 @@ class Ledgers(Stage):
         partition = None
         try:
             await self.shared.upkeep.refresh()
-            partition = LedgerPartition(
-                self.shared, place.partition, self._replicas.lend(place.partition), self._rejects
-            )
+            partition = LedgerPartition(self.shared, place.partition, self._replicas.lend(place.partition))
             offset = await partition.take(self._restores)
             await self.shared.following.loaded.wait()
             partition.replica.serving = True

@@ -18,8 +18,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from aiokafka import AIOKafkaClient, TopicPartition, errors
 from aiokafka.client import ConnectionGroup, CoordinationType
+from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.coordination import FindCoordinatorRequest
-from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest
+from aiokafka.protocol.transaction import (
+    AddOffsetsToTxnRequest,
+    AddPartitionsToTxnRequest,
+    EndTxnRequest,
+    InitProducerIdRequest,
+    TxnOffsetCommitRequest,
+)
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS
@@ -41,6 +48,12 @@ class RecordBatch(NamedTuple):
     data: bytes
     size: int
     """In records."""
+
+
+class GroupOffset(NamedTuple):
+    group: str
+    place: TopicPartition
+    offset: int
 
 
 class NoAnswer(ConnectionError):
@@ -81,13 +94,24 @@ class Writer:
         async with self._step():
             return await self._write(records)
 
-    async def commit(self, records: Mapping[TopicPartition, Sequence[Record]]) -> dict[TopicPartition, int]:
-        """As `send`, but write all the records or none."""
-        return await self._transact([place for place in records if records[place]], records)
+    async def commit(
+        self, records: Mapping[TopicPartition, Sequence[Record]], offset: GroupOffset | None = None
+    ) -> dict[TopicPartition, int]:
+        """As `send`, but write all the records, and the offset, or nothing."""
+        return await self._transact([place for place in records if records[place]], records, offset)
 
-    async def try_out(self, records: Mapping[TopicPartition, Sequence[Record]]) -> None:
-        """Write the records and abort, to find out whether the brokers would take them."""
-        await self._transact(list(records), records, commit=False)
+    async def committed(self, group: str, place: TopicPartition) -> int:
+        """Return a group's offset, or -1 if it has none."""
+
+        async def fetch() -> int:
+            response = await self._ask_group(group, OffsetFetchRequest(group, numbers_by_topic([place])))
+            _check_group(response.error_code, group)
+            ((_, ((_, offset, _, code),)),) = response.topics
+            _check_group(code, group)
+            return offset
+
+        async with self._step():
+            return await self._retried(fetch)
 
     async def mark(self, place: TopicPartition) -> None:
         """Commit a transaction that holds no record. The broker writes only its marker, which readers skip."""
@@ -108,7 +132,10 @@ class Writer:
             self._failed = False
 
     async def _transact(
-        self, places: list[TopicPartition], records: Mapping[TopicPartition, Sequence[Record]], commit: bool = True
+        self,
+        places: list[TopicPartition],
+        records: Mapping[TopicPartition, Sequence[Record]],
+        offset: GroupOffset | None = None,
     ) -> dict[TopicPartition, int]:
         if not places:
             return {}
@@ -117,7 +144,9 @@ class Writer:
                 await asyncio.sleep(wait)
             await self._retried(lambda: self._add_partitions(places))
             ends = await self._write(records)
-            await self._retried(lambda: self._end_transaction(commit))
+            if offset:
+                await self._retried(lambda: self._commit_offset(offset))
+            await self._retried(self._end_transaction)
             return ends
 
     async def _retried(self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
@@ -178,8 +207,25 @@ class Writer:
                 if code not in (0, errors.OperationNotAttempted.errno):  # then another partition has the reason
                     raise broker_error(code, TopicPartition(topic, number))
 
-    async def _end_transaction(self, commit: bool) -> None:
-        request = EndTxnRequest(self._transactional_id, self.producer_id, self._epoch, commit)
+    async def _commit_offset(self, offset: GroupOffset) -> None:
+        group, producer = offset.group, (self.producer_id, self._epoch)
+        added = await self._ask_coordinator(AddOffsetsToTxnRequest(self._transactional_id, *producer, group))
+        _check_group(added.error_code, group)
+        topics = by_topic([(offset.place, (offset.offset, ""))])
+        response = await self._ask_group(
+            group, TxnOffsetCommitRequest(self._transactional_id, group, *producer, topics)
+        )
+        ((_, ((_, code),)),) = response.errors
+        _check_group(code, group)
+
+    async def _ask_group(self, group: str, request: Any) -> Any:
+        find = FindCoordinatorRequest(group, CoordinationType.GROUP)
+        found = await self._client.send(self._client.get_random_node(), find)
+        _check_group(found.error_code, group)
+        return await self._ask(found.coordinator_id, request, ConnectionGroup.COORDINATION)
+
+    async def _end_transaction(self) -> None:
+        request = EndTxnRequest(self._transactional_id, self.producer_id, self._epoch, True)
         self._check((await self._ask_coordinator(request)).error_code)
 
     async def _write(self, records: Mapping[TopicPartition, Sequence[Record]]) -> dict[TopicPartition, int]:
@@ -236,6 +282,11 @@ class Writer:
             done += count
             self._sequences[place] = (self._sequences[place] + count) % SEQUENCES
             yield RecordBatch(builder.build(), count)
+
+
+def _check_group(code: int, group: str) -> None:
+    if code:
+        raise broker_error(code, f"the group {group}")
 
 
 def _reasons(details: list[Any]) -> list[str | None]:

@@ -6,8 +6,8 @@ On taking the partition:
 3. Read `routed` from the offset stored with that state.
 
 For each batch:
-4. In one transaction, write the predictions, rejects and outcomes, and the changed rows with the new offset.
-5. Only then apply the same rows to the store.
+4. In one transaction, write the predictions and outcomes, and the changed rows with the new offset.
+5. Only then apply the same rows to the store. Rejects are among them, and `rejects.py` sends them on.
 
 After any error nothing in memory is trusted, and the partition is taken again from step 1.
 """
@@ -29,11 +29,11 @@ from reweigh.streams.kafka.client.connection import TROUBLE
 from reweigh.streams.kafka.client.reader import Reader, Span
 from reweigh.streams.kafka.client.writer import Record
 from reweigh.streams.kafka.state import changelog
-from reweigh.streams.kafka.state.rejects import RejectsTopic
+from reweigh.streams.kafka.state.rejects import RejectSender
 from reweigh.streams.kafka.state.replicas import Replica
 from reweigh.streams.store import ChangelogPosition
 
-WRITES_TO = ("predictions", "rejects", "outcomes", "pending")
+WRITES_TO = ("predictions", "outcomes", "pending")
 IDLE_COMMIT_S = 600
 """Watermarks alone need no commit, but `routed` is trimmed only as far as the last one."""
 
@@ -41,12 +41,12 @@ IDLE_COMMIT_S = 600
 class LedgerPartition:
     ledger: Ledger
 
-    def __init__(self, shared: Shared, number: int, replica: Replica, rejects: RejectsTopic) -> None:
+    def __init__(self, shared: Shared, number: int, replica: Replica) -> None:
         config = shared.config
         self.routed = TopicPartition(config.topic("routed"), number)
         self._pending = TopicPartition(config.topic("pending"), number)
         self._shared, self._number, self._store = shared, number, replica.store
-        self.replica, self._rejects = replica, rejects
+        self.replica, self._rejects = replica, RejectSender(shared, number)
         self._topics = shared.upkeep.topics
         batch_bytes = min(self._topics.record_bytes[role] for role in WRITES_TO)
         self._writer = shared.writer(batch_bytes, f"{config.name}-ledger-{number}")
@@ -55,7 +55,7 @@ class LedgerPartition:
     async def take(self, restores: asyncio.Semaphore) -> int:
         """Return the offset of `routed` to read from."""
         config, vitals = self._shared.config, self._shared.vitals
-        await self._writer.start(config.topic(role) for role in WRITES_TO if self._topics.partitions[role])
+        await self._writer.start(map(config.topic, WRITES_TO))
         async with restores:
             began, reader = time.monotonic(), Reader(4 << 20, **self._shared.client_options())
             try:
@@ -66,7 +66,6 @@ class LedgerPartition:
                 await reader.stop()
         partitions, outcome_bytes = self._topics.partitions["routed"], self._topics.record_bytes["outcomes"]
         self.ledger = Ledger(config, self._store, self._number, partitions, outcome_bytes)
-        self._rejects.opened(self._number, self.ledger.held_rejects)
         position = self.ledger.position
         if position.needed_from < changelog_start:
             await self._shared.stop_for_loss(self._pending.topic)
@@ -81,30 +80,30 @@ class LedgerPartition:
 
     async def handle(self, span: Span) -> None:
         batches = [ROUTED_BATCH.decode(record.value) for record in span.records]
-        self._rejects.check(self._number, self.ledger.held_rejects)
+        self._send_rejects()
         if not self.ledger.hear_time(batches) and time.monotonic() - self._committed_at < IDLE_COMMIT_S:
             self.replica.give_back_disk()
             return
         identity, offset = self._store.position.identity, self._store.position.offset
         transaction = self.ledger.apply(batches, partial(score, self._shared.following.weights), span.end, offset)
-        try:
-            ends = await self._writer.commit(self._records(transaction, identity))
-        except TROUBLE as error:
-            if not transaction.rejects:
-                raise
-            self._rejects.suspect()
-            # As passing trouble, even if a right is lacking: the next try, with no rejects, shows if that matters.
-            raise ConnectionError(str(error) or repr(error)) from None
+        ends = await self._writer.commit(self._records(transaction, identity))
         self._store.write(transaction.changes, ChangelogPosition(identity, ends[self._pending]))
         self._committed_at = time.monotonic()
         self._shared.upkeep.needed_from |= {self.routed: span.end, self._pending: self.ledger.position.needed_from}
         self._count(transaction)
+        self._send_rejects()
 
     async def close(self) -> None:
         self._shared.vitals.pending.pop(self._number, None)
-        self._rejects.closed(self._number)
+        self._shared.vitals.held_rejects.pop(self._number, None)
+        await self._rejects.close()
         with suppress(*TROUBLE):
             await self._writer.close()
+
+    def _send_rejects(self) -> None:
+        held = self._shared.vitals.held_rejects[self._number] = self.ledger.position.tally.held_rejects
+        if held:
+            self._rejects.send(self.ledger.rejects)
 
     def _records(self, transaction: Transaction, identity: bytes) -> dict[TopicPartition, list[Record]]:
         topic, counts, limits = self._shared.config.topic, self._topics.partitions, self._topics.record_bytes
@@ -124,7 +123,6 @@ class LedgerPartition:
             keys = [key or id_ for (key, _, _), id_ in zip(predictions, ids, strict=True)]
             for number, record in zip(partitions_of(keys, len(places)).tolist(), predictions, strict=True):
                 records[places[number]].append(record)
-        records.update(self._rejects.records(self._number, transaction.rejects))
         records[TopicPartition(topic("outcomes"), 0)] = [(None, value, []) for value in transaction.outcomes]
         records[self._pending] = changelog.to_records(identity, transaction.changes, limits["pending"])
         return records
