@@ -1,5 +1,6 @@
 """The `Booster` models of LightGBM and XGBoost. Each call uses one thread, as workers scale by process."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -22,9 +23,10 @@ def read_lightgbm(path: Path) -> Any:
     lightgbm = require("lightgbm", "lightgbm")
     with loading(path):
         text = path.read_text(encoding="utf-8")
-        if "\nend of parameters" not in text:  # LightGBM may end the whole process on a file that is cut short
+        if "\nend of parameters" not in text:
             raise UsageError(f"{path} is not a whole LightGBM model; write it with the booster's save_model")
-        return lightgbm.Booster(model_str=text)
+        # Given the trees' sizes, LightGBM reads them on threads, where any fault in the file aborts the process.
+        return lightgbm.Booster(model_str=re.sub(r"(?m)^tree_sizes=.*\n", "", text, count=1))
 
 
 def read_xgboost(path: Path) -> Any:

@@ -106,6 +106,14 @@ def test_a_file_that_is_cut_short_is_refused(bench, model, kept):
         bench.panel(m={type(model).__module__.partition(".")[0]: "model.json"})
 
 
+def test_a_lightgbm_file_that_has_been_through_an_editor_loads(bench):
+    model = lightgbm.LGBMClassifier(**LIGHT).fit(FRAME, Y)
+    text = model.booster_.model_to_string().replace("\nTree=", "\n\nTree=")
+    (bench.folder / "m.txt").write_text(text, newline="\r\n")
+    panel = bench.panel(m={"lightgbm": "m.txt", "timeout": "30s"})
+    assert bench.ask(panel, EVENTS)["m"] == near(model.predict_proba(ASKED)[:, 1])
+
+
 def test_versions_name_the_file_and_what_the_user_calls_it(bench):
     from_own_file(bench, lightgbm.LGBMClassifier(**LIGHT).fit(FRAME, Y), events=[], name="m.txt")
     digest = "sha256:" + hashlib.sha256((bench.folder / "m.txt").read_bytes()).hexdigest()[:12]
