@@ -57,6 +57,8 @@ class Label(Struct, array_like=True, omit_defaults=True, gc=False):
     late: bool = False
     rejected: bool = False
     """It could not be read, and is in the rejects topic already. Its value is None, and any other label replaces it."""
+    blocked: bool = False
+    """Nobody sent it: a decision stopped the event. Its value is None, and any label that is sent replaces it."""
 
     def outranks(self, newcomer: "Label") -> bool:
         if self.time is None or newcomer.time is None or self.time == newcomer.time:
@@ -110,6 +112,14 @@ class Lifecycle:
         if state.waiting:
             self._hear_waiting(state)
         return True
+
+    def block(self, event: Event) -> None:
+        """Withdraw a new event that a decision stopped, unless a label was waiting for it."""
+        if event.state == "open":
+            self.tally.withdrawals += 1
+            for step in TRANSITIONS["open", "null"]:
+                self._note(step, event, event.stamp)
+            event.label, event.labelled_at = Label(event.stamp, None, blocked=True), event.stamp
 
     def count_births(self, count: int) -> None:
         self.tally.predictions += count
@@ -175,7 +185,7 @@ class Lifecycle:
                 self._note(step, event, max(label.stamp, event.stamp))
             event.label = old or label
             return
-        if old is None or old.rejected:
+        if old is None or old.rejected or old.blocked:
             self.tally.matched += 1
         elif old.outranks(label):
             self.tally.repeats += 1
@@ -187,7 +197,7 @@ class Lifecycle:
             return
         elif label.value is not None:
             self.tally.corrections += 1
-        if label.value is None:
+        if label.value is None and not (old and old.blocked):
             self.tally.withdrawals += 1
 
         at = label.stamp if label.stamp > event.stamp else event.stamp

@@ -12,11 +12,14 @@ import numpy as np
 
 from reweigh.experts.adapters.model import CallFailed
 from reweigh.experts.adapters.runtimes.classes import text_of
+from reweigh.experts.draws import draws
 from reweigh.experts.errors import UsageError
+from reweigh.experts.learning.decisions.settings import DecisionSettings
 from reweigh.experts.learning.learner import Learner
+from reweigh.experts.learning.predictor import Served
 from reweigh.experts.learning.receipts import read_receipt
 from reweigh.experts.learning.settings import LearnerSettings
-from reweigh.experts.learning.steps import Events
+from reweigh.experts.learning.steps import Events, Floats
 from reweigh.experts.library.expert import Expert, LocalExpert
 from reweigh.experts.library.lag import Lag
 from reweigh.experts.library.pending import PendingEvents
@@ -55,7 +58,8 @@ class Ensemble:
 
     `experts` are objects with `predict(x)`, functions of x, or names of fields of x: in a dict, by name, or in a list.
     Wrap one in `Expert` to give it options.
-    `ttl` and `silence` are those of the config's `[labels]`, and other keywords those of its `[learner]`.
+    `ttl` and `silence` are those of the config's `[labels]`, `decisions` is its `[decisions]`, and other keywords
+    are those of its `[learner]`.
     The latest `keep` events can be labelled or corrected. Up to `max_lag` labels may wait to be learned together.
     """
 
@@ -68,6 +72,7 @@ class Ensemble:
         outputs: int = 1,
         ttl: str | None = None,
         silence: Literal["unknown", "negative"] = "unknown",
+        decisions: Mapping[str, Mapping[str, Any]] | None = None,
         keep: int = 1_000_000,
         max_lag: int = 128,
         **learner: Any,
@@ -86,6 +91,7 @@ class Ensemble:
         self._experts = {name: LocalExpert(name, expert, self._task) for name, expert in named.items()}
         self._shadows = [name for name, expert in named.items() if expert.settings.shadow]
         self._settings = validated(LearnerSettings, learner)
+        self._decisions = _decisions(decisions or {})
         self._context = [field_reader(field) for field in self._settings.context_fields]
         self._folder = Path.cwd()
         self._start_from(None)
@@ -101,12 +107,13 @@ class Ensemble:
         answers = [expert.ask(x) for expert in self._experts.values()]
         self._require_a_working_expert()
         context = [number_or_nan(read(x)) for read in self._context]
-        events = Events(np.array([answers]), np.array([segment_hash(segment)], np.uint64), np.array([context]))
+        segments = np.array([segment_hash(segment)], np.uint64)
+        events = Events(np.array([answers]), segments, np.array([context]), self._draws([key]))
         if key:
             self._advance(now, time)
         served = self._scorer.serve(events)
         if key:
-            self._hold(key, now, served.receipts.layout, served.receipts.rows.tobytes())
+            self._hold(key, now, served, 0)
         return value_of(served.prediction[0].tolist(), self._classes)
 
     def predict_many(self, events: Any, id: Any = None, *, segment: Any = None, time: Any = None) -> Any:
@@ -127,14 +134,19 @@ class Ensemble:
         if keys and keys[0]:
             self._advance(nows[0], times[0])
         self._scorer.up_to_date()
-        served = self._scorer.serve(Events(answers, segments, context))
+        served = self._scorer.serve(Events(answers, segments, context, self._draws(keys)))
         for row, (key, now) in enumerate(zip(keys, nows, strict=True)):
             if key and (event := self._pending.near(key, now)):
                 served.prediction[row] = self._receipt(event)["prediction"] or np.nan
             elif key:
                 self._advance(now, times[row])
-                self._hold(key, now, served.receipts.layout, served.receipts.rows[row].tobytes())
+                self._hold(key, now, served, row)
         return table.shaped(served.prediction, self._classes)
+
+    def decision(self, id: Id) -> str | None:
+        """The name of the decision that an event got when it was predicted, or None."""
+        name: str | None = self._receipt(self._find(id)).get("decision")
+        return name
 
     def learn(self, id: Id, label: Any, *, weight: float = 1.0, time: Time = None) -> None:
         """Learn an event's label. The same again changes nothing, a later one corrects it, and None withdraws it."""
@@ -204,6 +216,7 @@ class Ensemble:
             silence=self._silence,
             ttl=self._ttl,
             folder=self._folder,
+            decisions=self._decisions,
         )
         pending = PendingEvents(self._task, self._ttl, self._silence, self._keep)
         if saved:
@@ -226,9 +239,13 @@ class Ensemble:
         in_our_words = isinstance(error, UsageError | CallFailed)
         raise UsageError(f"every expert failed on this x; the first with {describe(error, in_our_words)}") from error
 
-    def _hold(self, key: str, now: float, layout: bytes, receipt: bytes) -> None:
-        self._pending.add(key, now, layout, receipt)
+    def _hold(self, key: str, now: float, served: Served, row: int) -> None:
+        blocked = served.blocked is not None and bool(served.blocked[row])
+        self._pending.add(key, now, served.receipts.layout, served.receipts.rows[row].tobytes(), blocked)
         self._scorer.note_event()
+
+    def _draws(self, keys: Sequence[str | None]) -> Floats | None:
+        return draws([(key or "").encode(errors="replace") for key in keys]) if self._decisions else None
 
     def _check_label(self, id: Id, label: Any, weight: float, time: Time) -> tuple[Event, Label]:
         value, now = label_of(label, self._task), self._now(time)
@@ -268,6 +285,12 @@ def _named(experts: Mapping[str, Any] | Sequence[Any]) -> dict[str, Expert]:
     names = list(map(str, experts)) if isinstance(experts, Mapping) else [expert.default_name for expert in wrapped]
     numbered = [name if names.count(name) == 1 else f"{name}-{place}" for place, name in enumerate(names)]
     return dict(zip(numbered, wrapped, strict=True))
+
+
+def _decisions(given: Mapping[str, Mapping[str, Any]]) -> dict[str, DecisionSettings]:
+    if not isinstance(given, Mapping) or not all(isinstance(keys, Mapping) for keys in given.values()):
+        raise UsageError('decisions must be a dict of dicts, as in {"review": {"rate": 0.01}}')
+    return {str(name): validated(DecisionSettings, dict(keys)) for name, keys in given.items()}
 
 
 def _task(kind: TaskKind, classes: tuple[str, ...], outputs: int) -> Task:

@@ -34,7 +34,7 @@ class PendingEvents:
         event = self.events.get(key)
         return event and self._lifecycle.event_near(JoinState([event]), now)
 
-    def add(self, key: str, now: float, layout: bytes, receipt: bytes) -> None:
+    def add(self, key: str, now: float, layout: bytes, receipt: bytes, blocked: bool) -> None:
         """Hold a new event, in place of any earlier one of its id."""
         if key in self.events:
             self._end(key)
@@ -43,6 +43,8 @@ class PendingEvents:
         state = JoinState()
         self._lifecycle.event(state, now, self.layouts.index(layout).to_bytes(LAYOUT_BYTES) + receipt)
         self.events[key] = state.events[0]
+        if blocked:
+            self._lifecycle.block(state.events[0])
         while len(self.events) > self._keep:
             self.events.popitem(last=False)
 

@@ -8,6 +8,7 @@ from pydantic import Field, PrivateAttr, model_validator
 from reweigh.experts.adapters.kinds.field import FieldSettings
 from reweigh.experts.adapters.kinds.registry import AnyExpert
 from reweigh.experts.adapters.kinds.topic import TopicSettings
+from reweigh.experts.learning.decisions.settings import DecisionSettings, check_decisions
 from reweigh.experts.learning.settings import MAX_EXPERTS, LearnerSettings
 from reweigh.experts.settings import Section
 from reweigh.experts.task import Task, TaskKind
@@ -37,6 +38,7 @@ class Config(Section):
     predictions: PredictionSettings = PredictionSettings()
     serve: ServeSettings = ServeSettings()
     learner: LearnerSettings = LearnerSettings()
+    decisions: dict[str, DecisionSettings] = Field(default_factory=dict)
     experts: dict[Annotated[str, Field(min_length=1, max_length=200)], AnyExpert] = Field(
         min_length=1, max_length=MAX_EXPERTS
     )
@@ -55,6 +57,7 @@ class Config(Section):
             raise ValueError('labels.silence is missing: write "negative" if no label by ttl means 0, else "unknown"')
         if self.task != "binary" and self.labels.silence == "negative":
             raise ValueError('labels.silence: "negative" is only for a binary task; remove it')
+        check_decisions(self.decisions, self.task)
         if len(self.shadows) == len(self.experts):
             raise ValueError("experts: at least one must not be a shadow")
         return self

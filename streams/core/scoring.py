@@ -1,10 +1,9 @@
 """Scoring: a pure function of events and the published predictor. The ledger and `serve` both call it."""
 
-from zlib import crc32
-
 import numpy as np
 from numpy.typing import NDArray
 
+from reweigh.experts.draws import draws
 from reweigh.experts.learning.predictor import Predictor
 from reweigh.experts.learning.steps import Events, Floats, Receipts
 from reweigh.streams.config import Config
@@ -22,6 +21,8 @@ class Predictions(Columnar):
     lower: Floats | None
     upper: Floats | None
     decision: NDArray[np.int64] | None
+    """Each event's place among the config's decisions, or -1."""
+    blocked: NDArray[np.bool_] | None
     version: int
     receipt_layout: bytes
     receipt_rows: NDArray[np.uint8]
@@ -32,11 +33,13 @@ class Predictions(Columnar):
 
 
 def load_predictor(config: Config, published: bytes) -> Predictor:
-    return Predictor.load(published, config.target, list(config.experts), config.shadows, config.learner.context_fields)
+    experts, context_fields = list(config.experts), config.learner.context_fields
+    return Predictor.load(published, config.target, experts, config.shadows, context_fields, config.decisions)
 
 
 def score(predictor: Predictor, events: EventRows) -> Predictions:
-    served = predictor.serve(Events(events.answers, events.segment, events.context, _draws(events.key)))
+    draw = draws(events.key) if predictor.thresholds else None
+    served = predictor.serve(Events(events.answers, events.segment, events.context, draw))
     return Predictions(
         events=events,
         prediction=served.prediction,
@@ -44,13 +47,8 @@ def score(predictor: Predictor, events: EventRows) -> Predictions:
         lower=served.lower,
         upper=served.upper,
         decision=served.decision,
+        blocked=served.blocked,
         version=predictor.version,
         receipt_layout=served.receipts.layout,
         receipt_rows=served.receipts.rows,
     )
-
-
-def _draws(keys: list[bytes]) -> Floats:
-    """A number in [0, 1) for each id, the same wherever it is scored. Multiplying mixes the checksum's bits."""
-    checksums = np.fromiter(map(crc32, keys), np.uint64, len(keys))
-    return (checksums * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(11)) / 2.0**53

@@ -187,7 +187,7 @@ class Batcher:
                 key=recorded.events.key,
                 json=[replies[row] for row in new.values()],
                 echo=recorded.events.echo,
-                blocked=bytes(len(new)),
+                blocked=bytes(len(new)) if recorded.blocked is None else recorded.blocked.tobytes(),
                 receipt_layout=recorded.receipt_layout,
                 receipt_rows=recorded.receipt_rows.tobytes(),
             )

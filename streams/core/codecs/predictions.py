@@ -7,7 +7,7 @@ building and encoding a dictionary for each event.
 import re
 from collections.abc import Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -22,6 +22,7 @@ from reweigh.streams.core.codecs.models import models_column
 from reweigh.streams.core.rows import EventRows, Headers
 from reweigh.streams.core.scoring import Predictions
 
+T = TypeVar("T")
 OutputRecord = tuple[bytes | None, bytes | None, Headers]
 """Key, value and headers."""
 
@@ -35,13 +36,18 @@ class PredictionEncoder:
     def __init__(self, config: Config, schema_id: int | None = None) -> None:
         self._task, experts = config.target, list(config.experts)
         self._by_expert = _object(experts)
+        self._decisions = [*config.decisions, None]
+        self._decisions_as_json = list(map(orjson.dumps, self._decisions))
         self._carries, self._keeps_key = bool(config.events.carry), config.predictions.key == "event"
         self._avro = None if schema_id is None else AvroWriter(self._task, experts, schema_id)
 
     def records(self, predictions: Predictions) -> list[OutputRecord]:
         events = predictions.events
         carried = self._carried(events)
-        values = self._avro.values(predictions, None, carried) if self._avro else self._json(predictions, carried)
+        if self._avro:
+            values = self._avro.values(predictions, _chosen(self._decisions, predictions), carried)
+        else:
+            values = self._json(predictions, carried)
         return self._records(events.key, values, events.echo)
 
     def records_of_replies(
@@ -76,6 +82,9 @@ class PredictionEncoder:
         if predictions.lower is not None and predictions.upper is not None:
             template.append(b',"lower":%b,"upper":%b')
             columns += [_vectors(task, predictions.lower), _vectors(task, predictions.upper)]
+        if decisions := _chosen(self._decisions_as_json, predictions):
+            template.append(b',"decision":%b')
+            columns.append(decisions)
         template += [
             b',"experts":',
             self._by_expert,
@@ -89,6 +98,11 @@ class PredictionEncoder:
             template.append(b',"event":%b')
             columns.append([event or b"null" for event in carried])
         return _fill(b"".join(template) + b"}", *columns)
+
+
+def _chosen(options: list[T], predictions: Predictions) -> list[T] | None:
+    """Each event's option, by its decision. The last is for none."""
+    return None if predictions.decision is None else [options[place] for place in predictions.decision.tolist()]
 
 
 def _ids(events: EventRows) -> tuple[bytes, list[bytes]]:
