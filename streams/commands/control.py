@@ -1,7 +1,11 @@
 """`reweigh control`"""
 
 import difflib
+import getpass
 import math
+import os
+import socket
+import time
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,12 +15,15 @@ import typer
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.controls import Bench, Control, Freeze, Pin, Release, Thaw
 from reweigh.streams.commands.status import show
+from reweigh.streams.core.learner.audit import LONGEST_REASON, ControlRecord
 
 if TYPE_CHECKING:
     from reweigh.streams.config import Config
     from reweigh.streams.core.learner.status import Status
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+Why = Annotated[str | None, typer.Option("--reason", help="Why. It is recorded, with who sent the control and when.")]
 
 
 @app.callback()
@@ -28,19 +35,19 @@ def control(context: typer.Context, config: Annotated[Path, typer.Argument(help=
 
 
 @app.command()
-def freeze(context: typer.Context) -> None:
+def freeze(context: typer.Context, reason: Why = None) -> None:
     """Stop moving the weights. Counts and losses go on."""
-    _order(context.obj, Freeze())
+    _order(context.obj, Freeze(), _record("freeze", reason))
 
 
 @app.command()
-def thaw(context: typer.Context) -> None:
+def thaw(context: typer.Context, reason: Why = None) -> None:
     """Learn again, and drop any pinned weights."""
-    _order(context.obj, Thaw())
+    _order(context.obj, Thaw(), _record("thaw", reason))
 
 
 @app.command()
-def pin(context: typer.Context, weights: Annotated[list[str], typer.Argument(metavar="EXPERT=WEIGHT...")]) -> None:
+def pin(context: typer.Context, weights: Annotated[list[str], typer.Argument(metavar="EXPERT=WEIGHT...")], reason: Why = None) -> None:
     """Serve these weights, in proportion, until a thaw."""
     pinned = {}
     for pair in weights:
@@ -56,11 +63,11 @@ def pin(context: typer.Context, weights: Annotated[list[str], typer.Argument(met
         pinned[name] = weight
     if not sum(pinned.values()):
         raise UsageError("cannot pin: give at least one expert a weight above 0")
-    _order(context.obj, Pin(pinned))
+    _order(context.obj, Pin(pinned), _record(f"pin {' '.join(weights)}", reason))
 
 
 @app.command()
-def bench(context: typer.Context, expert: str) -> None:
+def bench(context: typer.Context, expert: str, reason: Why = None) -> None:
     """Give an expert no weight until it is released."""
     import asyncio
 
@@ -69,35 +76,37 @@ def bench(context: typer.Context, expert: str) -> None:
     config = context.obj
     _known(config, expert)
     status = asyncio.run(read_status(config))
-    benched = {name for name, said in status.learner.experts.items() if said.benched} if status else set()
+    benched = {name for name, figures in status.learner.experts.items() if figures.benched} if status else set()
     if config.experts.keys() - benched - set(config.shadows) == {expert}:
         raise UsageError(f"cannot bench {expert!r}: no expert would be left to predict; release another first")
-    _order(config, Bench(expert))
+    _order(config, Bench(expert), _record(f"bench {expert}", reason))
 
 
 @app.command()
-def release(context: typer.Context, expert: str) -> None:
+def release(context: typer.Context, expert: str, reason: Why = None) -> None:
     """Let a benched expert back."""
-    _order(context.obj, Release(_known(context.obj, expert)))
+    _order(context.obj, Release(_known(context.obj, expert)), _record(f"release {expert}", reason))
 
 
 @app.command()
-def rollback(context: typer.Context, version: int) -> None:
+def rollback(context: typer.Context, version: int, reason: Why = None) -> None:
     """Go back to the weights of a version that `status` lists."""
     from reweigh.streams.kafka.commands.controls import send_roll_back
 
-    _report(context.obj, send_roll_back(context.obj, version))
+    _report(context.obj, send_roll_back(context.obj, version, _record(f"rollback {version}", reason)))
 
 
 @app.command()
-def accept(context: typer.Context) -> None:
+def accept(context: typer.Context, reason: Why = None) -> None:
     """Make this config's ttl, silence and rule the ensemble's, whatever that discards."""
     import asyncio
 
     from reweigh.streams.core.settings import KeptSettings, describe_change
     from reweigh.streams.kafka.commands.controls import send_accept
 
-    before = asyncio.run(send_accept(context.obj))
+    config = context.obj
+    action = f"accept ttl={config.labels.ttl:.12g}s silence={config.silence} rule={config.learner.rule}"
+    before = asyncio.run(send_accept(config, _record(action, reason)))
     changes = describe_change(before, KeptSettings.of(context.obj)) if before else []
     print(f"Changed {', '.join(changes)}." if changes else "Nothing changes.", "Workers can start with this config.")
 
@@ -109,10 +118,20 @@ def _known(config: "Config", name: str) -> str:
     return name
 
 
-def _order(config: "Config", control: Control) -> None:
+def _record(action: str, reason: str | None) -> ControlRecord:
+    if reason and not (reason.isprintable() and len(reason) <= LONGEST_REASON):
+        raise UsageError(f"--reason: write one line of up to {LONGEST_REASON} characters")
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = f"uid {os.getuid()}"
+    return ControlRecord(action, f"{user}@{socket.gethostname()}", time.time(), reason)
+
+
+def _order(config: "Config", control: Control, sent: ControlRecord) -> None:
     from reweigh.streams.kafka.commands.controls import send_control
 
-    _report(config, send_control(config, control))
+    _report(config, send_control(config, control, sent))
 
 
 def _report(config: "Config", sending: Coroutine[Any, Any, "Status | None"]) -> None:

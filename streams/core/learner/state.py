@@ -12,8 +12,9 @@ from reweigh.experts.learning.controls import Thaw
 from reweigh.experts.learning.learner import Learner
 from reweigh.experts.tally import Tally
 from reweigh.streams.config import Config
+from reweigh.streams.core.learner.audit import KEPT_CONTROLS, ControlRecord
 from reweigh.streams.core.topics.chunks import ChunkAssembler
-from reweigh.streams.core.topics.outcomes import OUTCOME, Order, Outcome, Outcomes, RollBack, Seed, to_columns
+from reweigh.streams.core.topics.outcomes import OUTCOME, Accepted, Order, Outcome, Outcomes, RollBack, Seed, to_columns
 
 MAX_LEAD = 20
 """Labels that fail count up and labels that match count down, within ± this, so that a change shows soon."""
@@ -27,6 +28,7 @@ class Snapshot(Struct, array_like=True):
     tallies: dict[int, Tally]
     chunks: ChunkAssembler
     unmatched_lead: int = 0
+    controls: list[ControlRecord] = []
 
 
 SNAPSHOT = Format[Snapshot]("a snapshot in the weights topic", b"rwS", Snapshot)
@@ -50,6 +52,7 @@ class LearnerState:
         self.learner = new_learner(config)
         self.offset = 0
         """The next offset of `outcomes` to fold."""
+        self.controls: list[ControlRecord] = []
         self._tallies: dict[int, Tally] = {}
         self._chunks = ChunkAssembler()
         self._silence, self._unmatched_lead = config.silence, 0
@@ -57,7 +60,7 @@ class LearnerState:
             stored = SNAPSHOT.decode(snapshot)
             self.learner.load(stored.learner)
             self.offset, self._tallies, self._chunks = stored.offset, stored.tallies, stored.chunks
-            self._unmatched_lead = stored.unmatched_lead
+            self._unmatched_lead, self.controls = stored.unmatched_lead, stored.controls
 
     @property
     def tally(self) -> Tally:
@@ -65,7 +68,7 @@ class LearnerState:
 
     def snapshot(self) -> bytes:
         return SNAPSHOT.encode(
-            Snapshot(self.offset, self.learner.dump(), self._tallies, self._chunks, self._unmatched_lead)
+            Snapshot(self.offset, self.learner.dump(), self._tallies, self._chunks, self._unmatched_lead, self.controls)
         )
 
     def apply(self, values: Iterable[bytes | None], end: int) -> None:
@@ -101,12 +104,20 @@ class LearnerState:
 
     def _obey(self, record: Outcome) -> None:
         match record:
-            case Order(control):
+            case Order(control, sent):
                 self.learner.control(control)
-            case RollBack(chunk) if snapshot := self._chunks.add(chunk):
+                self._audit(sent)
+            case Accepted(sent):
+                self._audit(sent)
+            case RollBack(chunk, sent) if snapshot := self._chunks.add(chunk):
                 self.learner.roll_back(SNAPSHOT.decode(snapshot).learner)
+                self._audit(sent)
             case Seed(chunk) if (state := self._chunks.add(chunk)) and not self.learner.version:
                 self.learner.load(state)
+
+    def _audit(self, sent: ControlRecord | None) -> None:
+        if sent:
+            self.controls = [*self.controls, sent][-KEPT_CONTROLS:]
 
 
 def _unmatched_lead(tally: Tally) -> int:

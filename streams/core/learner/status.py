@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from reweigh.experts.learning.measures.diagnostics import Diagnostics
 from reweigh.experts.tally import Tally
+from reweigh.streams.core.learner.audit import ControlRecord
 from reweigh.streams.core.problems import Problem, dated, learner_problems
 
 RECENT_RECORDS = 100
@@ -49,6 +50,8 @@ class Status(Struct):
     recent_events: RecentRejects = RecentRejects()
     recent_labels: RecentRejects = RecentRejects()
     problems: list[Problem] = []
+    controls: list[ControlRecord] = []
+    """The latest, oldest first."""
 
     def find_problems(self, earlier: "Status | None", labels_failing: bool = False) -> None:
         """Fill in the problems, going on from the last status that any worker published."""

@@ -9,6 +9,7 @@ from reweigh.experts.formats import Format
 from reweigh.experts.learning.controls import Control
 from reweigh.experts.learning.steps import Receipts, Steps
 from reweigh.experts.tally import Tally
+from reweigh.streams.core.learner.audit import ControlRecord
 from reweigh.streams.core.topics.chunks import Chunk
 
 TALLY_BYTES = 512
@@ -30,12 +31,20 @@ class Outcomes(Struct, tag="outcomes", array_like=True):
 
 class Order(Struct, tag="order", array_like=True):
     control: Control
+    sent: ControlRecord | None = None
+
+
+class Accepted(Struct, tag="accepted", array_like=True):
+    """An operator made another config the ensemble's. The settings are kept elsewhere; this is for the audit."""
+
+    sent: ControlRecord
 
 
 class RollBack(Struct, tag="roll back", array_like=True):
     """Part of an earlier state of the learner. The log holds it whole, so that replaying needs nothing else."""
 
     chunk: Chunk
+    sent: ControlRecord | None = None
 
 
 class Seed(Struct, tag="seed", array_like=True):
@@ -44,7 +53,7 @@ class Seed(Struct, tag="seed", array_like=True):
     chunk: Chunk
 
 
-Outcome = Outcomes | Order | RollBack | Seed
+Outcome = Outcomes | Order | Accepted | RollBack | Seed
 
 OUTCOME = Format[Outcome]("a record of the outcomes topic", b"rwO", Outcome)
 

@@ -107,7 +107,12 @@ class Learning(Stage):
             fold.learner.diagnostics(), fold.tally, fold.offset, now, kept, [saved_at[version] for version in kept]
         )
         seen = self.shared.following.follower.serving
-        status.find_problems(last or (seen.status if seen else None), fold.labels_failing)
+        earlier = last or (seen.status if seen else None)
+        status.find_problems(earlier, fold.labels_failing)
+        status.controls = fold.controls
+        for sent in status.controls:
+            if not earlier or sent not in earlier.controls:
+                log.info("Control: %s", sent)
         whole = SERVING.encode(Serving(status, fold.learner.weights().dump()))
         self._write(b"serving", whole)
         self._published, self._publish_at = status, time.monotonic() + len(whole) / WEIGHTS_BYTES_PER_S

@@ -9,10 +9,11 @@ from aiokafka import AIOKafkaProducer
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.controls import Control
 from reweigh.streams.config import Config
+from reweigh.streams.core.learner.audit import ControlRecord
 from reweigh.streams.core.learner.status import Status
 from reweigh.streams.core.settings import KeptSettings
 from reweigh.streams.core.topics.chunks import cut
-from reweigh.streams.core.topics.outcomes import OUTCOME, Order, Outcome, RollBack, Seed
+from reweigh.streams.core.topics.outcomes import OUTCOME, Accepted, Order, Outcome, RollBack, Seed
 from reweigh.streams.core.topics.weights import read_snapshot, snapshots_in
 from reweigh.streams.kafka.client.connection import Unreachable, connected
 from reweigh.streams.kafka.client.topics import Topics, ensure_topics
@@ -22,26 +23,28 @@ from reweigh.streams.kafka.state.settings import accept_settings
 WAIT_FOR_LEARNER_S = 10
 
 
-async def send_control(config: Config, control: Control) -> Status | None:
+async def send_control(config: Config, control: Control, sent: ControlRecord) -> Status | None:
     """Return the status once the control has taken effect, or None if no learner has read it yet."""
     await ensure_topics(config)
-    return await _obeyed(config, await _append(config, [Order(control)]))
+    return await _obeyed(config, await _append(config, [Order(control, sent)]))
 
 
-async def send_roll_back(config: Config, version: int) -> Status | None:
+async def send_roll_back(config: Config, version: int, sent: ControlRecord) -> Status | None:
     topics, table = await ensure_topics(config), await read_table(config)
     whole = {kept.version: snapshot for kept in snapshots_in(table) if (snapshot := read_snapshot(table, kept))}
     if version not in whole:
         kept = ", ".join(map(str, sorted(whole))) or "none yet"
         raise UsageError(f"version {version} was not kept; choose one of the kept versions: {kept}")
     chunks = cut(whole[version], topics.record_bytes["outcomes"])
-    return await _obeyed(config, await _append(config, [RollBack(chunk) for chunk in chunks]))
+    return await _obeyed(config, await _append(config, [RollBack(chunk, sent) for chunk in chunks]))
 
 
-async def send_accept(config: Config) -> KeptSettings | None:
+async def send_accept(config: Config, sent: ControlRecord) -> KeptSettings | None:
     """Return the settings that the ensemble had before."""
     await ensure_topics(config)
-    return await accept_settings(config)
+    before = await accept_settings(config)
+    await _append(config, [Accepted(sent)])
+    return before
 
 
 async def send_seed(config: Config, topics: Topics, state: bytes) -> bool:
