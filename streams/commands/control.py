@@ -47,7 +47,11 @@ def thaw(context: typer.Context, reason: Why = None) -> None:
 
 
 @app.command()
-def pin(context: typer.Context, weights: Annotated[list[str], typer.Argument(metavar="EXPERT=WEIGHT...")], reason: Why = None) -> None:
+def pin(
+    context: typer.Context,
+    weights: Annotated[list[str], typer.Argument(metavar="EXPERT=WEIGHT...")],
+    reason: Why = None,
+) -> None:
     """Serve these weights, in proportion, until a thaw."""
     pinned = {}
     for pair in weights:

@@ -46,10 +46,11 @@ def _story(task: "Task", event: "Event", layouts: list[bytes]) -> dict[str, Any]
     assert isinstance(event.receipt, bytes)
     served = read_receipt(layouts[int.from_bytes(event.receipt[:LAYOUT_BYTES])], event.receipt[LAYOUT_BYTES:])
     return served | {
-        "prediction": written(served["prediction"]),
+        **{name: written(served[name]) for name in ("prediction", "lower", "upper") if name in served},
         "experts": {name: written(answer) for name, answer in served["experts"].items()},
         "arrived": _iso(event.stamp),
         "state": event.state,
+        "blocked": bool(event.label and event.label.blocked),
         "label": _written_label(task, event.label),
         "label_arrived": event.label and _iso(event.label.stamp),
     }
@@ -76,6 +77,9 @@ def _show(story: dict[str, Any]) -> None:
     for name, answer in story["experts"].items():
         table.add_row(name, "asleep" if answer is None else json.dumps(answer), f"{story['weights'][name]:.3f}")
     table.add_row("prediction", json.dumps(story["prediction"]), "", style="bold")
+    for name in ("lower", "upper", "decision"):
+        if name in story:
+            table.add_row(name, json.dumps(story[name], ensure_ascii=False), "")
     console.print(table)
     fates = {
         "open": "No label yet.",
@@ -83,4 +87,6 @@ def _show(story: dict[str, Any]) -> None:
         "doubted": f"A label that arrived {story['label_arrived']} was rejected; silence teaches nothing.",
         "withdrawn": f"Withdrawn {story['label_arrived']}: it teaches nothing.",
     }
-    console.print(fates[story["state"]])
+    console.print(
+        "Blocked by its decision: its silence teaches nothing." if story["blocked"] else fates[story["state"]]
+    )

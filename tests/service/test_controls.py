@@ -1,7 +1,10 @@
 """What operators tell the learner is obeyed in order, and outlives the worker and its disk."""
 
+import getpass
 import json
 import re
+import socket
+import time
 
 import pytest
 
@@ -30,7 +33,12 @@ def test_controls(new_ensemble):
     learned = ensemble.status(learned=200)["weights"]
     assert learned["a"] > 0.8
 
-    ensemble.ask("control", "freeze")
+    assert "one line" in refusal(ensemble.run("control", "freeze", "--reason", "two\nlines"))
+    shown = ensemble.ask("control", "freeze", "--reason", "labels look [wrong]")
+    [sent] = ensemble.status(frozen=True)["controls"]
+    assert (sent["action"], sent["reason"]) == ("freeze", "labels look [wrong]")
+    assert sent["at"] == pytest.approx(time.time(), abs=300)
+    assert f"freeze, by {getpass.getuser()}@{socket.gethostname()}: labels look [wrong]" in shown
     teach(ensemble, range(200, 400), right="b")
     assert ensemble.status(learned=400, frozen=True)["weights"] == pytest.approx(learned)
 
@@ -72,6 +80,7 @@ def test_controls(new_ensemble):
     assert "123456789" in refusal(ensemble.run("control", "rollback", 123456789))
     ensemble.ask("control", "rollback", good_version)
     back = ensemble.status(lambda status: status["learned"] < 1400)
+    assert [sent["action"] for sent in back["controls"][-2:]] == ["thaw", f"rollback {good_version}"]
     assert back["version"] > misled["version"]
     assert (back["learned"], back["weights"]) == (400, pytest.approx(learned))
 
