@@ -19,7 +19,7 @@ from reweigh.experts.learning.steps import Ints, Receipts, Step
 
 RATES = {"decline": 0.004, "review": 0.01}
 DECISIONS = {name: DecisionSettings(rate=rate) for name, rate in RATES.items()}
-LAGS = (50, 500, 5000)
+LAGS = (500, 5000)
 
 
 def serve_with_lag(trial: Trial, learner: Learner, lag: int, controls: Mapping[int, Control] | None = None) -> Ints:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from reweigh.streams.core.learner.status import Status
 
 STALE_AFTER_S = 15
+SHOWN_CONTROLS = 5
 
 
 def status(
@@ -57,6 +58,8 @@ def show(name: str, status: "Status") -> None:
     console.print(_experts_table(learner))
     if learner.detection and learner.alert_rate:
         console.print(f"AP is average precision. Recall is in the top {100 * learner.alert_rate:.3g}% of events.")
+    if learner.decisions:
+        console.print(_decisions_table(learner))
     console.print(f"Events: {tally.predictions:,} predicted, {learner.learned:,} learned, {tally.pending:,} pending")
     console.print(f"Labels: {tally.waiting_labels:,} waiting, {tally.corrections:,} corrected")
     console.print(
@@ -68,6 +71,10 @@ def show(name: str, status: "Status") -> None:
     kept = [f"{version} ({_clock(at)})" for version, at in saved]
     console.print("Versions to roll back to (saved, in UTC):" + ("" if kept else " none yet"))
     console.print(Columns(kept, padding=(0, 3)))
+    if status.controls:
+        console.print("Latest controls (sent, in UTC):")
+    for sent in status.controls[-SHOWN_CONTROLS:]:
+        console.print(f"{_clock(sent.at)}  {sent}", soft_wrap=True)
     if (age := time.time() - status.published_at) > STALE_AFTER_S:
         console.print(f"No learner has published for {age:,.0f} s. Is a worker running?", style="yellow")
     for problem in status.problems:
@@ -95,6 +102,23 @@ def _experts_table(learner: "Diagnostics") -> "Table":
         table.add_row(name, f"{expert.weight:.3f}", *detection(expert.detection), *losses, remark)
     losses = _number(learner.loss), _number(learner.recent_loss)
     table.add_row("ensemble", "", *detection(learner.detection), *losses, "", style="bold")
+    return table
+
+
+def _decisions_table(learner: "Diagnostics") -> "Table":
+    from rich.table import Table
+
+    table = Table("decision", "events", "recent rate", "target", "threshold", "positives", "recall", box=None)
+    for name, band in learner.decisions.items():
+        table.add_row(
+            name,
+            f"{band.count:,}",
+            f"{band.recent_rate:.2%}",
+            "-" if band.target_rate is None else f"{band.target_rate:.2%}",
+            _number(band.threshold),
+            f"{band.positives:,}",
+            "-" if band.recall is None else f"{band.recall:.1%}",
+        )
     return table
 
 

@@ -179,6 +179,7 @@ class Ledger:
         new = self._hold(predictions.events.key, predictions.events.stamp, predictions.receipts)
         if recorded := predictions.where(new):
             out.predictions.append(recorded)
+            self._block(recorded.events.key, recorded.events.stamp, recorded.blocked)
 
     def _record_replies(self, given: ReplyRows, out: Transaction) -> None:
         replies = self._overdue.without_repeats(given)
@@ -188,6 +189,7 @@ class Ledger:
         new = self._hold(replies.key, replies.stamp, Receipts(replies.receipt_layout, replies.receipt_rows))
         if recorded := replies.where(new):
             out.replies.append(recorded)
+            self._block(recorded.key, recorded.stamp, recorded.blocked)
         # The server was away so long that their labels may have been given up, so their silence means nothing.
         if belated := recorded.where(recorded.stamp <= self._servers.forgotten_to):
             self._doubt(belated.key, belated.stamp)
@@ -205,6 +207,15 @@ class Ledger:
         if new.any():
             self._expiries.add_all(stamps[new], list(compress(keys, new.tolist())))
         return new
+
+    def _block(self, keys: list[bytes], stamps: Floats, blocked: NDArray[np.bool_] | None) -> None:
+        """Withdraw those of these new events that a decision stopped."""
+        if blocked is None or not blocked.any():
+            return
+        stopped = list(compress(keys, blocked.tolist()))
+        with self._editing(stopped) as states:
+            for key, stamp in zip(stopped, stamps[blocked].tolist(), strict=True):
+                self._lifecycle.block(next(event for event in states[key].events if event.stamp == stamp))
 
     def _join(self, parts: list[tuple[Section, LabelRows]], out: Transaction) -> None:
         labels = LabelRows.join([rows for _, rows in parts])
