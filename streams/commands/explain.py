@@ -45,8 +45,9 @@ def _story(task: "Task", event: "Event", layouts: list[bytes]) -> dict[str, Any]
 
     assert isinstance(event.receipt, bytes)
     served = read_receipt(layouts[int.from_bytes(event.receipt[:LAYOUT_BYTES])], event.receipt[LAYOUT_BYTES:])
+    for name in served.keys() & {"prediction", "lower", "upper"}:
+        served[name] = written(served[name])
     return served | {
-        **{name: written(served[name]) for name in ("prediction", "lower", "upper") if name in served},
         "experts": {name: written(answer) for name, answer in served["experts"].items()},
         "arrived": _iso(event.stamp),
         "state": event.state,
