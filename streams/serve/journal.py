@@ -121,6 +121,8 @@ class Journal:
             if damaged := sum(frame.end - frame.start for frame in sent.frames if frame.entry is None):
                 self.damaged_bytes += damaged
                 log.error("%d bytes of %s are damaged, and the replies in them are lost", damaged, sent.segment.path)
+                if self._writing is not None:  # it may be this very file
+                    self._close_segment()
         with suppress(OSError):  # a full disk must not stop the sending that would empty it
             self._save_position()
 

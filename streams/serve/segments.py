@@ -86,7 +86,13 @@ class SegmentFile:
         """Reading goes on after damage, at the next whole frame. A last frame that was cut short is left out."""
         if start >= self.size:
             return
-        with self.path.open("rb") as file, mmap.mmap(file.fileno(), self.size, access=mmap.ACCESS_READ) as data:
+        try:
+            with self.path.open("rb") as file:
+                data = mmap.mmap(file.fileno(), self.size, access=mmap.ACCESS_READ)
+        except (FileNotFoundError, ValueError):  # somebody has deleted or shortened it
+            yield Frame(start, self.size, None)
+            return
+        with data:
             while start < len(data):
                 entry, end = unframe(ENTRY, data, start)
                 if entry is None:

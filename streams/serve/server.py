@@ -7,6 +7,7 @@ import logging
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -45,6 +46,7 @@ async def run_server(config: Config, state_dir: Path, host: str, port: int, toke
             " which requests then send as a bearer token"
         )
     _allow_open_files()
+    sys.setswitchinterval(0.001)  # a model that computes in Python holds up each step of a request for this long
     with lock_folder(state_dir):
         try:
             published, journal = LastPublished(config, state_dir), Journal(state_dir / "journal", config.serve)

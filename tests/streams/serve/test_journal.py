@@ -82,6 +82,16 @@ def test_a_power_cut_that_takes_sent_entries_hides_no_later_one(tmp_path):
     assert send(journal) == [3]
 
 
+def test_a_file_deleted_under_a_running_server_does_not_hold_up_later_replies(tmp_path):
+    journal = opened(tmp_path)
+    append(journal, 1)
+    segments(tmp_path)[0].unlink()
+    assert send(journal) == []
+    append(journal, 2)
+    assert send(journal) == [2]
+    assert journal.damaged_bytes
+
+
 def test_a_later_format_is_refused_and_not_taken_for_damage(tmp_path):
     append(opened(tmp_path), 1)
     segments(tmp_path)[0].write_bytes(framed(Format("", ENTRY.tag, int, [int]).encode(0)))
