@@ -64,6 +64,20 @@ services:
     ports: ["127.0.0.1:8002:8000"]
     volumes: [*config, "worker-2:/var/lib/reweigh"]
 
+  server:
+    <<: *reweigh
+    command: [reweigh, serve, /etc/reweigh/reweigh.toml, --state-dir, /var/lib/reweigh/state, --host, 0.0.0.0, --port, "8080", --json-logs]
+    environment:
+      REWEIGH_SERVE_TOKEN: ${REWEIGH_SERVE_TOKEN:-only-for-trying}
+    ports: ["127.0.0.1:8080:8080"]
+    volumes: [*config, "server:/var/lib/reweigh"]
+    stop_grace_period: 20s
+    healthcheck:
+      test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8080/readyz')"]
+      interval: 10s
+      timeout: 5s
+      start_period: 3m
+
   feed:
     <<: *reweigh
     command: [python, -m, reweigh.streams.demo.traffic, /etc/reweigh/reweigh.toml]
@@ -110,5 +124,6 @@ volumes:
   kafka:
   worker-1:
   worker-2:
+  server:
   prometheus:
   grafana:

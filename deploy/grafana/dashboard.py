@@ -171,11 +171,58 @@ def are_labels_arriving() -> Iterator[Panel]:
     )
 
 
+def are_requests_answered() -> Iterator[Panel]:
+    def own(metric: str) -> str:
+        return now(f"serve_{metric}", job="$job-serve")
+
+    def per_second(metric: str) -> str:
+        return f"rate({own(metric)}[$__rate_interval])"
+
+    def latency(share: float) -> str:
+        return f"histogram_quantile({share}, {total(per_second('latency_seconds_bucket'), 'le')})"
+
+    yield tile("Servers ready", "`reweigh serve` processes whose /readyz succeeds.", total(own("ready")))
+    yield tile("Replies", "Events that servers predicted.", total(per_second("predictions_total")), unit="ops")
+    yield tile("Reply time, p99", "From a whole request to its predictions.", latency(0.99), unit="s")
+    yield tile(
+        "Oldest unsent reply",
+        "Until Kafka has a reply, it is only on its server's disk.",
+        f"max({own('backlog_age_seconds')})",
+        unit="s",
+        colours={0: "green", 5: "orange", 120: "red"},
+    )
+    yield tile(
+        "Backlog's room used",
+        "On the fullest server. At 100% it answers 503.",
+        f"max({own('backlog_bytes')} / {own('backlog_limit_bytes')})",
+        unit="percentunit",
+        colours={0: "green", 0.05: "orange", 0.25: "red"},
+    )
+    yield tile(
+        "Age of the servers' weights",
+        "A server goes on with the last weights that it saw.",
+        f"max({own('weights_age_seconds')})",
+        unit="s",
+        colours={0: "green", 30: "orange", 120: "red"},
+    )
+    yield chart(
+        "Requests",
+        "By status, and by the reason for a refusal.",
+        {"{{code}} {{reason}}": total(per_second("requests_total"), "code, reason")},
+        unit="reqps",
+    )
+    yield chart(
+        "Reply time", "From a whole request to its predictions.", {"p50": latency(0.5), "p99": latency(0.99)}, "s"
+    )
+    yield chart("Backlog by server", "Replies that Kafka lacks.", {"{{instance}}": own("backlog_bytes")}, "bytes")
+
+
 QUESTIONS = {
     "Is it working?": is_it_working,
     "Is it beating my best model?": is_it_beating_my_best_model,
     "Which model is trusted, and why?": which_model_is_trusted_and_why,
     "Are labels arriving?": are_labels_arriving,
+    "Are requests answered?": are_requests_answered,
 }
 
 

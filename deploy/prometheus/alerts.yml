@@ -1,11 +1,11 @@
-# Scrape each ensemble's workers as one job whose name begins with "reweigh".
+# Scrape each ensemble's workers as one job whose name begins with "reweigh", and its servers as that name + "-serve".
 groups:
   - name: reweigh-service
     rules:
       - alert: ReweighDown
         expr: |
-          count by (job) (up{job=~"reweigh.*"}) unless on (job) reweigh_ready == 1
-          or absent(up{job=~"reweigh.*"})
+          count by (job) (up{job=~"reweigh.*", job!~".*-serve"}) unless on (job) reweigh_ready == 1
+          or absent(up{job=~"reweigh.*", job!~".*-serve"})
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -13,7 +13,7 @@ groups:
           action: Read a worker's /readyz and its log. Events wait in Kafka for as long as their topic keeps them.
 
       - alert: ReweighWorkerNotReady
-        expr: up{job=~"reweigh.*"} unless on (job, instance) reweigh_ready == 1
+        expr: up{job=~"reweigh.*", job!~".*-serve"} unless on (job, instance) reweigh_ready == 1
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -239,3 +239,59 @@ groups:
         annotations:
           summary: The weights have been frozen or pinned for a day.
           action: Thaw them when the reason has passed.
+
+  - name: reweigh-serve
+    rules:
+      - alert: ReweighServeDown
+        expr: count by (job) (up{job=~"reweigh.*-serve"}) unless on (job) reweigh_serve_ready == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No server is ready, so requests get no prediction.
+          action: Read a server's /readyz and its log.
+
+      - alert: ReweighServerNotReady
+        expr: up{job=~"reweigh.*-serve"} unless on (job, instance) reweigh_serve_ready == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The server {{ $labels.instance }} is down or not ready."
+          action: Read its /readyz and its log. Start it again on the same state folder, which may hold unsent replies.
+
+      - alert: ReweighServeRefusing
+        expr: |
+          sum by (job, reason) (rate(reweigh_serve_requests_total{code!="200"}[5m]))
+          > on (job) group_left 0.01 * sum by (job) (rate(reweigh_serve_requests_total[5m]))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over 1% of requests are refused as {{ $labels.reason }}."
+          action: Add servers if they are overloaded. A bad event or token is the caller's to fix.
+
+      - alert: ReweighServeBacklog
+        expr: reweigh_serve_backlog_age_seconds > 120
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} holds replies that have not reached Kafka, and are only on its disk."
+          action: Its log says why. It goes on answering; keep its state folder.
+
+      - alert: ReweighServeDiskFilling
+        expr: |
+          reweigh_serve_backlog_bytes > 0.25 * reweigh_serve_backlog_limit_bytes
+          or predict_linear(reweigh_serve_backlog_bytes[10m], 3 * 3600) > reweigh_serve_backlog_limit_bytes
+          or reweigh_serve_backlog_limit_bytes == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The backlog of {{ $labels.instance }} has a quarter of its room, or will fill it in three hours."
+          action: Bring Kafka back, or give it more disk and serve.max_backlog_mb. When it is full, requests get 503.
+
+      - alert: ReweighRepliesLost
+        # Damage is often found at the start, before the first scrape, where increase() alone would miss it.
+        expr: |
+          increase(reweigh_serve_damaged_bytes_total[1h]) > 0
+          or reweigh_serve_damaged_bytes_total > 0 and time() - process_start_time_seconds < 3600
+        labels: {severity: critical}
+        annotations:
+          summary: "Part of the journal of {{ $labels.instance }} is damaged, and the replies in it are lost."
+          action: Its log names the file. Check the disk.

@@ -237,3 +237,57 @@ tests:
       - expr: *firing
         eval_time: 46m
         exp_samples: [{labels: '{alertname="ReweighNotSafeToStop", instance="a"}', value: 1}]
+
+  - name: one server stops, then the other, and neither is taken for a worker
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - {series: 'up{job="reweigh-serve", instance="s"}', values: 1x30}
+      - {series: 'up{job="reweigh-serve", instance="t"}', values: 1x4 0x25}
+      - {series: 'reweigh_serve_ready{job="reweigh-serve", instance="s"}', values: 1x19 0x10}
+      - {series: 'reweigh_serve_ready{job="reweigh-serve", instance="t"}', values: 1x4 stale}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m}
+      - expr: *firing
+        eval_time: 21m
+        exp_samples:
+          - {labels: '{alertname="ReweighServerNotReady", instance="t"}', value: 1}
+          - {labels: '{alertname="ReweighServeDown"}', value: 1}
+
+  - name: a server's backlog alerts hours before it is full
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      # 1,000 replies a second from the tenth minute, which fill 10 GB at the 288th.
+      - {series: 'reweigh_serve_backlog_bytes{job="reweigh-serve", instance="s"}', values: 6e4x9 0+36e6x200}
+      - {series: 'reweigh_serve_backlog_age_seconds{job="reweigh-serve", instance="s"}', values: 0.1x9 0+60x200}
+      - {series: 'reweigh_serve_backlog_limit_bytes{job="reweigh-serve", instance="s"}', values: 1e10x210}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 12m}
+      - expr: *firing
+        eval_time: 13m
+        exp_samples: [&backlog {labels: '{alertname="ReweighServeBacklog", instance="s"}', value: 1}]
+      - expr: *firing
+        eval_time: 82m
+        exp_samples: [*backlog, {labels: '{alertname="ReweighServeDiskFilling", instance="s"}', value: 1}]
+
+  - name: a server sheds load and finds damage, while a few bad events alert nobody
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - {series: 'reweigh_serve_requests_total{job="reweigh-serve", instance="s", code="200"}', values: 0+1000x30}
+      - series: 'reweigh_serve_requests_total{job="reweigh-serve", instance="s", code="400", reason="no_id"}'
+        values: 0+5x30
+      - series: 'reweigh_serve_requests_total{job="reweigh-serve", instance="s", code="503", reason="overloaded"}'
+        values: 0x9 0+100x20
+      - {series: 'reweigh_serve_damaged_bytes_total{job="reweigh-serve", instance="s"}', values: 0x14 600x15}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m}
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="ReweighServeRefusing", reason="overloaded"}', value: 1}
+          - {labels: '{alertname="ReweighRepliesLost", instance="s"}', value: 1}

@@ -10,3 +10,7 @@ scrape_configs:
   - job_name: reweigh
     static_configs:
       - targets: ["worker-1:8000", "worker-2:8000"]
+  # Its servers, if it has any, under that name with "-serve" added.
+  - job_name: reweigh-serve
+    static_configs:
+      - targets: ["server:8080"]

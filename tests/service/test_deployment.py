@@ -8,9 +8,11 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+import uuid
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlencode
+from urllib.request import Request
 
 import pytest
 import yaml
@@ -33,13 +35,13 @@ def moved(text, places):
 class Stack:
     def __init__(self, folder, held):
         self.folder, self.held, self.processes = folder, held, {}
-        self.ports = {name: free_port() for name in ("kafka", "worker-1", "worker-2", "prometheus")}
+        self.ports = {name: free_port() for name in ("kafka", "worker-1", "worker-2", "server", "prometheus")}
         self.config = folder / "reweigh.toml"
         self.kafka = self.start_kafka()
         self.copy("deploy/reweigh.toml", {"kafka:9092": self.kafka.address})
-        for name in ("worker-1", "worker-2", "feed"):
+        for name in ("worker-1", "worker-2", "server", "feed"):
             self.start(name, self.inside(name, SERVICES[name].get("command", WORKER_COMMAND)))
-        targets = {f"{name}:8000": f"127.0.0.1:{port}" for name, port in self.ports.items()}
+        targets = {f"{name}:{old}": f"127.0.0.1:{new}" for name, new in self.ports.items() for old in (8000, 8080)}
         for file in ("alerts.yml", "prometheus.yml"):
             self.copy(f"deploy/prometheus/{file}", targets)
         self.start("prometheus", ["prometheus", "--config.file=prometheus.yml", *self.prometheus_flags()])
@@ -72,7 +74,7 @@ class Stack:
 
     def inside(self, name, command):
         places = {"/etc/reweigh": self.folder, "/var/lib/reweigh": self.folder / name, "0.0.0.0": "127.0.0.1"}
-        return [moved(word, places | {"8000": self.ports.get(name)}) for word in command]
+        return [moved(word, places | dict.fromkeys(("8000", "8080"), self.ports.get(name))) for word in command]
 
     def start(self, name, command):
         with (self.folder / f"{name}.log").open("w") as log:
@@ -99,6 +101,11 @@ class Stack:
         process = self.processes.pop(name)
         process.terminate()
         assert process.wait(60) == 0, self.log(name)[-4000:]
+
+    def post(self, event):
+        url, headers = f"http://127.0.0.1:{self.ports['server']}/v1/predict", {"Content-Type": "application/json"}
+        with suppress(OSError):  # it may not be ready yet
+            NO_PROXY.open(Request(url, json.dumps(event).encode(), headers)).close()
 
     def api(self, path, **parameters):
         with NO_PROXY.open(
@@ -128,8 +135,8 @@ def queries():
     }
 
 
-def test_the_workers_pass_their_health_checks(stack):
-    stack.until(lambda: stack.is_healthy("worker-1") and stack.is_healthy("worker-2"), "both checks")
+def test_the_workers_and_the_server_pass_their_health_checks(stack):
+    stack.until(lambda: all(map(stack.is_healthy, ("worker-1", "worker-2", "server"))), "all three checks")
 
 
 def test_every_panels_query_returns_data(stack, queries):
@@ -137,6 +144,7 @@ def test_every_panels_query_returns_data(stack, queries):
     empty = {query for panel in queries.values() for query in panel}
 
     def all_answered():
+        stack.post({"id": uuid.uuid4().hex})
         empty.difference_update([query for query in empty if stack.values(query)])
         return not empty
 
