@@ -68,7 +68,7 @@ def replay(
     with terminal.working() as step:
         if ensemble:
             stream = ask_stream(file, timing, ensemble, step("Asking the experts"), options)
-            done = run(stream, settings, ensemble.shadows, ensemble.folder, step("Learning"))
+            done = run(stream, settings, ensemble.shadows, ensemble.folder, step("Learning"), ensemble.decisions)
         else:
             step("Reading")
             done = run(read_stream(file, timing, names, task, options), settings, progress=step("Learning"))

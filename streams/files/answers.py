@@ -13,7 +13,7 @@ from reweigh.streams.files.labels import FILE_TRUTHS, label_words
 from reweigh.streams.files.options import Ambiguous, listed
 from reweigh.streams.files.source import LogSource
 from reweigh.streams.files.spelling import WITHDRAWN
-from reweigh.streams.files.table import Table, plain
+from reweigh.streams.files.table import FileTable, plain
 
 BLANK_CODES = [sign * (10**digits - end) for digits in range(2, 10) for end in (1, 0.1, 0.01) for sign in (-1, 1)]
 """99, 999.9, -9999 and the like."""
@@ -52,7 +52,7 @@ def infer(
     return Task(kind or ("binary" if words else _scalar_kind(source, label, list(experts)))), experts
 
 
-def read_answers(table: Table, task: Task, columns: list[str]) -> Floats:
+def read_answers(table: FileTable, task: Task, columns: list[str]) -> Floats:
     """Return one expert's answers as written, in the shape (rows, width)."""
     if task.outputs > 1:
         return table.vectors(columns[0], task.outputs)
@@ -114,7 +114,7 @@ def _by_class(source: LogSource, label: str, columns: list[str]) -> dict[str, di
     return {}
 
 
-def _multiclass(table: Table, grouped: dict[str, dict[str, str]]) -> tuple[Task, ExpertColumns]:
+def _multiclass(table: FileTable, grouped: dict[str, dict[str, str]]) -> tuple[Task, ExpertColumns]:
     classes = tuple(dict.fromkeys(class_name for group in grouped.values() for class_name in group))
     for name, group in grouped.items():
         if missing := [class_name for class_name in classes if class_name not in group]:
@@ -123,7 +123,7 @@ def _multiclass(table: Table, grouped: dict[str, dict[str, str]]) -> tuple[Task,
     return Task("multiclass", classes), {name: [group[c] for c in classes] for name, group in grouped.items()}
 
 
-def _chosen(table: Table, candidates: list[str], named: Sequence[str], most: float) -> list[str]:
+def _chosen(table: FileTable, candidates: list[str], named: Sequence[str], most: float) -> list[str]:
     if not candidates:
         raise UsageError(f"{table.path} has no column of answers; add one per expert, or run models with --config")
     chosen = []

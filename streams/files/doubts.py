@@ -10,12 +10,13 @@ from itertools import product
 import numpy as np
 
 from reweigh.experts.errors import UsageError
+from reweigh.experts.learning.settings import MAX_EXPERTS
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task
 from reweigh.streams.files.log import Log
 from reweigh.streams.files.options import Ambiguous
 from reweigh.streams.files.source import MADE_AT, MADE_FOR, LogSource
-from reweigh.streams.files.table import plain
+from reweigh.streams.files.table import are_spreadsheet_days, plain
 
 MOSTLY = 0.55
 """A little over half, so that a model which breaks half-way through a file is still an expert."""
@@ -30,7 +31,7 @@ ID_NAME = re.compile(r"(?i:(^|[\s_.-])id)$|[a-z]I[dD]$")
 OTHER_NAME = re.compile(
     r"index|idx|identifier|row(num(ber)?)?|fold|horizon|step|leadtime|(sample)?weight|amount|threshold|quantile|"
     r"year|quarter|month|week|day|hour|weekday|dayofweek|time(stamp)?|cutoff|label|y|ytrue|target|actuals?|truth|"
-    r"(is)?(fraud|chargeback)|sigma|(additive|multiplicative)terms"
+    r"(is)?(fraud|chargeback)|.*ratio|sigma|(additive|multiplicative)terms"
 )
 DETAIL = re.compile(
     r"[_.:-]?((q|ql|p|quantile)[_.-]?0?\.?\d+|0\.\d+|\d+%|s[de]|std(dev|err)?|var|(abs_?)?err(or)?|resid(ual)?)"
@@ -40,6 +41,7 @@ LOWER, UPPER = (
     re.compile(rf"(?<![a-z])({words})(?![a-z])|({end})(bound)?$", re.IGNORECASE)
     for words, end in (("lo|low|lower|lwr|lb|lcl|min", "lower"), ("hi|high|upper|upr|ub|ucl|max", "upper"))
 )
+CLASS_0_NAME = re.compile(r"(?<![\d.])0$|(?<![a-z])(neg(ative)?|no|false|legit|normal)$", re.IGNORECASE)
 EXPERT_NAME = re.compile(r"model|expert|method|algorithm|forecaster|variable|team", re.IGNORECASE)
 
 
@@ -54,7 +56,7 @@ def doubts(answers: dict[str, Floats], labels: Floats, task: Task) -> dict[str, 
         sample = {name: values[::stride] for name, values in columns.items()}
         found |= dict(_companions(sample))
         if task.kind == "binary":
-            found = dict(_other_classes(sample, columns, truth)) | dict(_decisions(columns)) | found
+            found = dict(_decisions(columns)) | found | dict(_other_classes(sample, columns, truth))
     return {name: found[name] for name in answers if name in found}
 
 
@@ -80,12 +82,17 @@ def check_wide(source: LogSource, numeric: list[str]) -> None:
     keys = [column for column in roles if column and table.find(column)]
     if source.long_experts or not texts or not keys or table.rows < 1.5 * (events := table.count_distinct(keys)):
         return
+    # In a table of many series, rows at one time have different labels. In a long table they never do.
+    unlabelled = [column for column in keys if column != roles.label]
+    one_label = keys != unlabelled != [] and table.count_distinct(unlabelled) == events
     for column in sorted(texts, key=lambda column: not EXPERT_NAME.search(column))[:20]:
         names = table.count_distinct([column])
         filled = table.count_distinct([*keys, column])
         few_columns = len(numeric) <= 3 or "value" in numeric
         named = EXPERT_NAME.search(column) and filled >= 1.5 * events and (roles.id or few_columns)
-        if named or (names > 1 and filled >= 0.9 * table.rows and filled >= 0.75 * events * names):
+        parts_rows = 1 < names <= min(MAX_EXPERTS, events) and filled >= 0.9 * table.rows
+        complete = keys in (unlabelled, [roles.label]) and filled >= 0.75 * events * names
+        if named or (parts_rows and (one_label or complete)):
             answer = source.guess("answer", ("value", "score", "prediction", "forecast", "yhat")) or numeric[-1]
             problem = f"{table.path} seems to have a row for each {column!r} and event, not a column for each expert"
             raise Ambiguous(f"{problem}; give --long, or --experts if it has not", "--long", f"{column},{answer}")
@@ -113,6 +120,13 @@ def check_horizon(source: LogSource, log: Log, delay: float) -> None:
                 "labels that were not yet known",
                 *("--time", made_at, "--label-time", made_for, *(("--segment", segment) if segment else ())),
             )
+
+
+def check_day_numbers(source: LogSource, log: Log, delay: float) -> None:
+    """Whole numbers in a spreadsheet's range of days pass for seconds, unless no label would then arrive in time."""
+    times, column = log.time[log.is_event], source.roles.time
+    if column and len(times) >= FEWEST_ROWS and delay > np.ptp(times) and are_spreadsheet_days(times):
+        raise source.table.error(column, int(log.is_event.argmax()), "looks like a spreadsheet's day; write ISO 8601")
 
 
 def check_ids(source: LogSource, log: Log, events: int) -> None:
@@ -147,11 +161,14 @@ def _alone(name: str, values: Floats, truth: Floats, task: Task) -> str | None:
             copy = (marked == truth).all() or (marked.sum() >= FEWEST_ROWS and truth[marked].all())
             if copy and np.count_nonzero(truth == 0) >= FEWEST_ROWS / 4:
                 return "gives the label away"
+        if CLASS_0_NAME.search(name) and _correlation(values, truth) < -3 / np.sqrt(len(truth)):
+            return "seems to be the probability of 0"
         return "holds counts or codes" if whole and (given.min() < 0 or given.max() > 1) else None
     if np.isclose(values, truth)[truth != np.median(truth)].mean() > 0.99:
         return "gives the label away"
     low, high = np.quantile(truth, [0.01, 0.99])
-    apart = np.mean((values >= low) & (values <= high)) < 0.25
+    margin = max(high - low, abs(np.median(truth)) / 4)  # A forecast with a bias is still a forecast.
+    apart = np.mean((values >= low - margin) & (values <= high + margin)) < 0.25
     coded = whole and len(np.unique(given)) <= 60 and np.mean(truth == np.round(truth)) < 0.5
     return "does not follow the label" if (apart or coded) and _correlation(values, truth) < 0.5 else None
 

@@ -3,14 +3,14 @@
 import numpy as np
 
 from reweigh.experts.errors import UsageError
-from reweigh.experts.learning.steps import Floats
+from reweigh.experts.learning.steps import Flags, Floats
 from reweigh.experts.spelling import code_of
 from reweigh.experts.task import Task
 from reweigh.streams.core.codecs.values import MAX_MAGNITUDE, TRUTHS
 from reweigh.streams.files.options import Ambiguous, listed
 from reweigh.streams.files.source import LogSource
 from reweigh.streams.files.spelling import BLANKS, WITHDRAWN
-from reweigh.streams.files.table import Flags, Table
+from reweigh.streams.files.table import FileTable
 
 FILE_TRUTHS = TRUTHS | {"t": 1.0, "f": 0.0}
 """PostgreSQL exports its booleans as t and f."""
@@ -86,7 +86,7 @@ def _binary(source: LogSource, column: str, withdrawn: Flags) -> Floats:
 
 
 def _coded(
-    table: Table, column: str, meanings: dict[str, float], withdrawn: Flags, problem: str, any_case: bool = True
+    table: FileTable, column: str, meanings: dict[str, float], withdrawn: Flags, problem: str, any_case: bool = True
 ) -> Floats:
     loose = dict.fromkeys(("", *BLANKS), np.nan) | {code.casefold(): meanings[code] for code in meanings if any_case}
     texts = table.texts(column)

@@ -6,6 +6,7 @@ no copy is left behind, however the process ends.
 
 import io
 import json
+import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,6 +37,8 @@ EMPTY_ROW = re.compile(rb"\n[ \t,;|]+(?=\n|\Z)")
 COPY_NAME = re.compile(r"/(dev|proc/\w+)/fd/\d+")
 LONG_LINE = f"is over {MAX_LINE_BYTES >> 20} MiB long; write a row a line"
 
+logging.getLogger("bs4.dammit").disabled = True  # Text that it cannot decode is refused here, in one message.
+
 
 class Heading(NamedTuple):
     name: str
@@ -60,8 +63,8 @@ def load(database: DuckDBPyConnection, path: Path, opener: Opener) -> tuple[list
         head = content[:MAX_LINE_BYTES].decode(errors="ignore")
         if not head.strip():
             raise UsageError(f"{path} is empty")
-        if "\0" in head:
-            raise UsageError(f"{path} is not text, Parquet or xlsx; save the table as CSV in UTF-8")
+        if not encoding or head.count("\0") > len(head) / 500:
+            raise UsageError(f"{path} is not text in a known encoding, Parquet or xlsx; save it as CSV in UTF-8")
         if sheet or not JSON_START.match(head):
             return _load_csv(database, content, head, path), f"sheet {sheet!r}" if sheet else f"CSV in {encoding}"
         layout = "array" if head.lstrip().startswith("[") else "newline_delimited"
@@ -78,7 +81,7 @@ def load(database: DuckDBPyConnection, path: Path, opener: Opener) -> tuple[list
 def _as_utf8(content: bytes) -> tuple[bytes, str | None]:
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     text = (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
-    return text.encode(), decoded.original_encoding
+    return text.encode(), None if decoded.contains_replacement_characters else decoded.original_encoding
 
 
 @contextmanager
@@ -200,7 +203,7 @@ def _open_envelopes(
     """Read a dump of a topic as the service reads the topic."""
     if not any(heading.name.partition(".")[0] in MARKERS for heading in headings):
         return headings
-    written = [json.loads(text) for (text,) in database.execute("select json from cells").fetchall()]
+    written = [json.loads(text) for (text,) in database.execute("select json(json) from cells").fetchall()]
     try:
         opened = list(map(opener, written))
     except BadRecord as error:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reweigh.experts.errors import UsageError
-from reweigh.experts.learning.steps import Floats
+from reweigh.experts.learning.steps import Flags, Floats
 from reweigh.experts.segment import segment_hash
 from reweigh.experts.spelling import code_of, without_point
 from reweigh.experts.task import Task
@@ -17,8 +17,9 @@ from reweigh.streams.core.codecs.values import MAX_ID_BYTES, MAX_WEIGHT
 from reweigh.streams.files.labels import read_labels
 from reweigh.streams.files.options import Ambiguous, listed
 from reweigh.streams.files.source import LogSource
-from reweigh.streams.files.table import Flags, Positions, Table
+from reweigh.streams.files.table import FileTable, Positions
 
+DATE_NAMES = ("time", "date", "ds", "timestamp")
 ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d", re.IGNORECASE)
 
 
@@ -73,7 +74,7 @@ def read_log(source: LogSource, task: Task) -> Log:
         label_rows, extra_ids, note = _join(source, ids, label)
         ids, notes = ids + extra_ids, [note]
 
-    def joined(values: NDArray[Any], blank: float, holder: Table = source.labels) -> NDArray[Any]:
+    def joined(values: NDArray[Any], blank: float, holder: FileTable = source.labels) -> NDArray[Any]:
         rows = label_rows if holder is source.labels else np.r_[: table.rows, [-1] * (len(ids) - table.rows)]
         return np.concatenate([values, np.full((1, *values.shape[1:]), blank, values.dtype)])[rows.astype(np.intp)]
 
@@ -109,12 +110,7 @@ def _join(source: LogSource, ids: list[str], label: Floats) -> tuple[Positions, 
     if source.label_id:
         keys, theirs = [source.label_id], cast(Sequence[Hashable], _ids(labels, source.label_id))
     else:
-        keys = [column for column in labels.columns if column in table.columns and column != roles.label]
-        if not keys:
-            raise Ambiguous(
-                f"{table.path} and {labels.path} have no column in common to join them by", "--id", "COLUMN"
-            )
-        ours, theirs = (list(zip(*(map(code_of, t.texts(key)) for key in keys), strict=True)) for t in (table, labels))
+        keys, ours, theirs = _shared_keys(source)
     first = {key: row for row, key in reversed(list(enumerate(theirs)))}
     rows = np.fromiter((first.get(key, -1) for key in ours), np.intp, table.rows)
     if (rows < 0).all():
@@ -131,12 +127,33 @@ def _join(source: LogSource, ids: list[str], label: Floats) -> tuple[Positions, 
     return rows, [], note
 
 
-def _ids(table: Table, column: str) -> list[str]:
-    ids = [without_point(text) if text and text.endswith(".0") else text or "" for text in table.texts(column)]
+def _shared_keys(source: LogSource) -> tuple[list[str], list[Hashable], list[Hashable]]:
+    """With no ids, rows are joined by the columns that both files have, and by the time that a label is about."""
+    table, labels, roles = source.table, source.labels, source.roles
+    pairs = {column: column for column in labels.columns if column in table.columns and column != roles.label}
+    about = roles.label_time if roles.label_time in table.columns else roles.time
+    if about and about not in pairs and (date := next(filter(None, map(labels.find, DATE_NAMES)), None)):
+        pairs[date] = about
+    if not pairs:
+        raise Ambiguous(f"{table.path} and {labels.path} have no column in common to join them by", "--id", "COLUMN")
+    ours, theirs = [], []
+    for key, column in pairs.items():
+        timed = column in (roles.time, about)
+        ours.append(table.times(column).tolist() if timed else list(map(code_of, table.texts(column))))
+        theirs.append(labels.times(key).tolist() if timed else list(map(code_of, labels.texts(key))))
+    return list(pairs), list(zip(*ours, strict=True)), list(zip(*theirs, strict=True))
+
+
+def _ids(table: FileTable, column: str) -> list[str]:
+    ids = [text or "" for text in table.texts(column)]
+    together = "\n".join([*ids, ""])  # One search of this spares most files two slow passes.
+    if ".0\n" in together:
+        ids = list(map(without_point, ids))
     sizes = np.fromiter(map(len, map(str.encode, ids)), np.intp, len(ids))
     table.refuse(column, (sizes == 0) | (sizes > MAX_ID_BYTES), f"is no id; write 1 to {MAX_ID_BYTES} bytes")
-    rounded = np.fromiter(("+" in name and bool(ROUNDED_ID.fullmatch(name)) for name in ids), np.bool_, len(ids))
-    table.refuse(column, rounded, "is an id that was rounded as a number; export the ids as text")
+    if "+" in together:
+        rounded = np.array([bool(ROUNDED_ID.fullmatch(name)) for name in ids])
+        table.refuse(column, rounded, "is an id that was rounded as a number; export the ids as text")
     return ids
 
 
@@ -159,7 +176,7 @@ def _retractions(ids: list[str], label: Floats, label_time: Floats, null: Flags)
     return retractions
 
 
-def _segments(table: Table, column: str) -> NDArray[np.uint64]:
+def _segments(table: FileTable, column: str) -> NDArray[np.uint64]:
     texts = table.texts(column)
     hashes = {text: segment_hash(_as_sent(text)) for text in set(texts)}
     return np.fromiter(map(hashes.__getitem__, texts), np.uint64, len(texts))
@@ -170,7 +187,7 @@ def _as_sent(text: str | None) -> object:
     return {"true": True, "false": False}.get(text or "", text)
 
 
-def _weights(table: Table, column: str) -> Floats:
+def _weights(table: FileTable, column: str) -> Floats:
     weights = table.numbers(column)
     table.refuse(column, (weights < 0) | (weights > MAX_WEIGHT), f"is no weight; write 0 to {MAX_WEIGHT:g}")
     return np.nan_to_num(weights, nan=1.0)

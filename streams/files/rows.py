@@ -9,7 +9,7 @@ from reweigh.streams.config import Config
 from reweigh.streams.core.codecs.values import BadRecord, read_time
 from reweigh.streams.files.log import Log
 from reweigh.streams.files.source import LogSource
-from reweigh.streams.files.table import BATCH_ROWS, Positions, Table, plain
+from reweigh.streams.files.table import BATCH_ROWS, FileTable, Positions, plain
 
 
 def read_events(source: LogSource, log: Log, config: Config, rows: Positions) -> Iterator[list[Event]]:
@@ -49,7 +49,7 @@ def _remove(record: Any, path: str) -> None:
         _remove(record.get(outer), inner)
 
 
-def class_columns(table: Table, field: str, classes: tuple[str, ...]) -> dict[str, str]:
+def class_columns(table: FileTable, field: str, classes: tuple[str, ...]) -> dict[str, str]:
     """Find each class's column for a field, written `field:CLASS` or nested."""
     found = {name: table.find(f"{field}:{name}") or table.find(f"{field}.{name}") for name in classes}
     return {name: column for name, column in found.items() if column}

@@ -14,7 +14,7 @@ from reweigh.streams.config.records import LabelFields
 from reweigh.streams.core.codecs.envelopes import Change, unwrap, unwrap_event
 from reweigh.streams.files.options import Ambiguous, FileOptions, listed
 from reweigh.streams.files.spelling import WITHDRAWN
-from reweigh.streams.files.table import Table, open_table, plain
+from reweigh.streams.files.table import FileTable, open_table, plain
 from reweigh.streams.files.unpacking import CELL_BYTES, check_growth
 
 MADE_AT = ("cutoff", "referencedate", "forecastdate", "origindate", "forecastorigin", "origin", "issuetime", "asof")
@@ -23,7 +23,7 @@ MADE_FOR = ("ds", "targetenddate", "targetdate", "targettime", "validtime")
 """And the time that it is about."""
 USUAL_NAMES = {
     "time": (*MADE_AT, "time", "timestamp", "eventtime", "createdat", "datetime", "date", "ts", *MADE_FOR, "unnamed:0"),
-    "label": ("label", "y", "ytrue", "target", "actual", "truth", "observed", "outcome", "class", "isfraud", "fraud"),
+    "label": ("label", "y", "ytrue", "actual", "truth", "observed", "isfraud", "fraud", "outcome", "class", "target"),
     "segment": ("uniqueid", "location", "itemid", "seriesid", "series"),
 }
 """These are suggested, and never assumed."""
@@ -42,8 +42,8 @@ class Roles(NamedTuple):
 
 @dataclass(frozen=True)
 class LogSource:
-    table: Table
-    labels: Table
+    table: FileTable
+    labels: FileTable
     """The same table, unless the labels have a file of their own."""
     roles: Roles
     options: FileOptions
@@ -56,7 +56,7 @@ class LogSource:
     long_experts: tuple[str, ...] = ()
     """The columns that were made from a long table's rows."""
 
-    def holder(self, label_column: str) -> Table:
+    def holder(self, label_column: str) -> FileTable:
         """Return the table that has this column of labels, or of their times or weights."""
         return self.labels if self.labels.find(label_column) else self.table
 
@@ -111,7 +111,7 @@ def _unwrap_label(field: str, written: dict[str, Any]) -> dict[str, Any] | None:
     return None if change is Change.NO_ROW else fields | {field: WITHDRAWN} if change is Change.DELETE else fields
 
 
-def _find_roles(table: Table, labels: Table, options: FileOptions, config: Config | None) -> LogSource:
+def _find_roles(table: FileTable, labels: FileTable, options: FileOptions, config: Config | None) -> LogSource:
     names = {role: [role] for role in Roles._fields}
     fields = config.labels.fields_of(config.label_topics[0]) if config else LabelFields()
     if config:
@@ -123,7 +123,7 @@ def _find_roles(table: Table, labels: Table, options: FileOptions, config: Confi
         if fields.weight != "weight" or "weight" in config.labels.model_fields_set or options.labels:
             names["label_weight"] += _columns_for(fields.weight, "label_weight")
     places = {role: [labels, table] if role.startswith("label_") else [table] for role in names} | {"label": [labels]}
-    found: dict[str, tuple[Table, str]] = {}
+    found: dict[str, tuple[FileTable, str]] = {}
     for role in names:
         if name := getattr(options, role):
             found[role] = _named(f"--{role.replace('_', '-')}", name, places[role])
@@ -151,7 +151,7 @@ def _columns_for(field: str | None, role: str) -> list[str]:
     return [field, field.partition(".")[2] or "key", role] if field.startswith(("@key", "@header.")) else [field]
 
 
-def _named(option: str, name: str, tables: list[Table]) -> tuple[Table, str]:
+def _named(option: str, name: str, tables: list[FileTable]) -> tuple[FileTable, str]:
     for table in tables:
         if column := table.find(name):
             return table, column

@@ -13,13 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reweigh.experts.errors import UsageError
-from reweigh.experts.learning.steps import Floats
+from reweigh.experts.learning.steps import Flags, Floats
 from reweigh.streams.files.loading import Heading, Opener, load
 from reweigh.streams.files.options import Ambiguous, FileOptions
 from reweigh.streams.files.spelling import DATES_IN_DIGITS, MACROS
 
 ColumnKind = Literal["number", "boolean", "list", "text", "empty"]
-Flags = NDArray[np.bool_]
 Positions = NDArray[np.intp]
 
 INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.\d+")
@@ -36,7 +35,7 @@ def plain(name: str) -> str:
 
 
 @contextmanager
-def open_table(path: Path, options: FileOptions, opener: Opener) -> Iterator["Table"]:
+def open_table(path: Path, options: FileOptions, opener: Opener) -> Iterator["FileTable"]:
     settings: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
@@ -46,7 +45,7 @@ def open_table(path: Path, options: FileOptions, opener: Opener) -> Iterator["Ta
     with duckdb.connect(config=settings) as database:
         database.execute("set enable_progress_bar = false; set global TimeZone = 'UTC';" + MACROS)
         try:
-            yield Table(database, path, *load(database, path, opener), options)
+            yield FileTable(database, path, *load(database, path, opener), options)
         except (MemoryError, duckdb.OutOfMemoryException):
             raise UsageError(f"{path} does not fit in memory; use a part of it") from None
         except RuntimeError as error:
@@ -55,7 +54,7 @@ def open_table(path: Path, options: FileOptions, opener: Opener) -> Iterator["Ta
             raise
 
 
-class Table:
+class FileTable:
     """Rows are in the file's order, and messages count them from 1, without the header and empty rows."""
 
     def __init__(
@@ -149,7 +148,7 @@ class Table:
             raise Ambiguous(str(doubt), "--time-format", digits)
         times = self._array(f"if(is_blank({cell}), 'nan'::double, {usual})")
         if not np.ma.is_masked(times):
-            if _spreadsheet_days(times):
+            if are_spreadsheet_days(times) and (times % 1 > 0).any():
                 raise self.error(column, int(np.nanargmin(times)), "looks like a spreadsheet's day; write ISO 8601")
             return np.asarray(times)
         by_day, by_month = (f"coalesce({usual}, {order}({cell}))" for order in ("day_first", "month_first"))
@@ -164,7 +163,7 @@ class Table:
 
     def records(self, rows: Positions) -> Iterator[list[dict[str, Any]]]:
         """Yield these rows as dicts, in batches."""
-        selection = "json" if self._pointers else ", ".join(self._typed()) or "null"
+        selection = "json(json)" if self._pointers else ", ".join(self._typed()) or "null"
         with self._database.cursor() as cursor:
             cursor.register("wanted", {"row": rows, "place": np.arange(len(rows))})
             cursor.execute(f"select {selection} from wanted join cells on cells.rowid = wanted.row order by place")
@@ -192,7 +191,7 @@ class Table:
         query = "(select 1 from cells group by {0} having min({1}) != max({1}))"
         return [column for column in columns if self._one("count(*)", query.format(groups, self._cells[column]))[0]]
 
-    def widened(self, keys: list[str], expert: str, answer: str, experts: list[str]) -> "Table":
+    def widened(self, keys: list[str], expert: str, answer: str, experts: list[str]) -> "FileTable":
         """Make one row of those with the same keys, with a column for each expert. This table is then spent."""
         kept = [column for column in self._cells if column not in (expert, answer)]
         cells = [f"arg_min({self._cells[column]}, rowid)" for column in kept]
@@ -203,7 +202,7 @@ class Table:
             from cells group by {", ".join(f"cells.{self._cells[key]}" for key in keys)} order by file_row""",
             experts,
         )
-        wide = Table(self._database, self.path, list(map(Heading, kept + experts)), self.form, self._options)
+        wide = FileTable(self._database, self.path, list(map(Heading, kept + experts)), self.form, self._options)
         wide._file_rows = wide._array("file_row")
         return wide
 
@@ -323,9 +322,9 @@ class Table:
         return self._database.execute(f"select {selection} from {source}").fetchall()[0]
 
 
-def _spreadsheet_days(times: Floats) -> bool:
-    """Say whether all times are a spreadsheet's numbers for the years 2000 to 2049, some with a time of day."""
-    return not ((times < 36526) | (times >= 54789)).any() and bool((times % 1 > 0).any())
+def are_spreadsheet_days(times: Floats) -> bool:
+    """Say whether all times are a spreadsheet's numbers for the years 2000 to 2049."""
+    return not ((times < 36526) | (times >= 54789)).any()
 
 
 def _day_first_format(example: str) -> str:

@@ -29,6 +29,7 @@ SMALL_BYTES = 8 * 2**20
 CELL_BYTES = 8
 """What a cell counts for in a file that need not spell out each one: Parquet, JSON or a workbook."""
 BLOCK_BYTES = 2**20
+MAX_SHEETS = 10
 SHEET_ROWS = 2**20
 """Excel's own limit."""
 DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, zstd.ZstdError)
@@ -83,7 +84,7 @@ def _unzip(path: Path, source: io.BytesIO, size: int) -> tuple[bytes, int, str |
     check_growth(path, sum(member.file_size for member in archive.infolist()), size)
     members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
     if "xl/workbook.xml" in members:
-        return _read_sheet(path, source, size)
+        return _read_workbook(path, source, size)
     if len(members) != 1:
         raise UsageError(f"{path} is an archive of several files, and no xlsx workbook; save the table as one CSV")
     try:
@@ -92,28 +93,36 @@ def _unzip(path: Path, source: io.BytesIO, size: int) -> tuple[bytes, int, str |
         raise UsageError(f"{path} has a password or an unusual compression; unpack it first") from None
 
 
-def _read_sheet(path: Path, source: io.BytesIO, size: int) -> tuple[bytes, int, str]:
-    """Take the sheet that was open when the workbook was saved, as Excel's own "Save as CSV" does."""
+def _read_workbook(path: Path, source: io.BytesIO, size: int) -> tuple[bytes, int, str]:
+    """Take the sheet that was open when the workbook was saved, as Excel's "Save as CSV" does, if it holds a table."""
     import openpyxl
 
-    rows: list[list[str]] = []
-    width = letters = 0
     try:
         with warnings.catch_warnings(action="ignore"):  # They are about styles and other parts that are not read.
-            sheet: Any = openpyxl.load_workbook(source, read_only=True, data_only=True).active
-            sheet.reset_dimensions()  # Some programs write them wrongly.
-            for number, cells in enumerate(sheet.values):
-                if number == SHEET_ROWS:
-                    raise UsageError(f"{path} has more than a sheet's {SHEET_ROWS:,} rows; save the table as CSV")
-                if not cells:
-                    continue
-                rows.append(["" if cell is None else str(cell) for cell in cells])
-                width, letters = max(width, len(cells)), letters + sum(map(len, rows[-1]))
-                check_growth(path, letters + len(rows) * width * CELL_BYTES, size)
+            book = openpyxl.load_workbook(source, read_only=True, data_only=True)
+            for sheet in sorted(book.worksheets, key=lambda sheet: sheet is not book.active)[:MAX_SHEETS]:
+                rows = _sheet_rows(path, sheet, size)
+                if (width := max(map(len, rows), default=0)) > 1 and len(rows) > 1:
+                    break
+            title = sheet.title
     except UsageError:
         raise
     except Exception as error:  # openpyxl lets through whatever its parsers raise.
         raise UsageError(f"cannot read the workbook {path}: {error!r:.200}; save the table as CSV") from None
     text = io.StringIO()
     csv.writer(text, delimiter="\t").writerows(row + [""] * (width - len(row)) for row in rows)
-    return text.getvalue().encode(), size, sheet.title
+    return text.getvalue().encode(), size, title
+
+
+def _sheet_rows(path: Path, sheet: Any, size: int) -> list[list[str]]:
+    sheet.reset_dimensions()  # Some programs write them wrongly.
+    rows: list[list[str]] = []
+    width = letters = 0
+    for number, cells in enumerate(sheet.values):
+        if number == SHEET_ROWS:
+            raise UsageError(f"{path} has more than a sheet's {SHEET_ROWS:,} rows; save the table as CSV")
+        if cells:
+            rows.append(["" if cell is None else str(cell) for cell in cells])
+            width, letters = max(width, len(cells)), letters + sum(map(len, rows[-1]))
+            check_growth(path, letters + len(rows) * width * CELL_BYTES, size)
+    return rows

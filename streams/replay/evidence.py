@@ -32,7 +32,7 @@ MOST_THRESHOLDS = 500
 Verdict = Literal["better", "worse", "mixed", "no clear difference", "too few labels"]
 
 
-class Comparison(Struct):
+class GainTest(Struct):
     gain: float | None
     """The share of the rival's loss that the ensemble saves. None if the rival has no loss."""
     interval: tuple[float, float] | None
@@ -53,7 +53,7 @@ class Comparison(Struct):
     def ranking_is_clear(self) -> bool:
         return _leaves_out_zero(self.precision_interval)
 
-    def with_ranking(self, gain: float, interval: tuple[float, float] | None) -> "Comparison":
+    def with_ranking(self, gain: float, interval: tuple[float, float] | None) -> "GainTest":
         """A verdict needs one of loss and ranking to be clear, and the other not to point the opposite way."""
         both = replace(self, precision_gain=gain, precision_interval=interval)
         if interval and self.gain is not None:
@@ -75,17 +75,17 @@ class Fold(Struct):
     blend_loss: float
 
 
-def compare(ours: Floats, theirs: Floats) -> Comparison:
+def compare(ours: Floats, theirs: Floats) -> GainTest:
     """Compare two series of losses on the same events, oldest first."""
     total = theirs.sum()
     gain = float(1 - ours.sum() / total) if total else None
     starts, draws = _blocks(len(ours))
     if len(starts) < FEWEST_BLOCKS:
-        return Comparison(gain, None, None, "too few labels")
+        return GainTest(gain, None, None, "too few labels")
     ours, theirs = np.add.reduceat(ours, starts), np.add.reduceat(theirs, starts)
     saved = np.where(np.isclose(ours, theirs, rtol=ROUNDING, atol=0), 0.0, theirs - ours)
     if not saved.any():
-        return Comparison(0.0, (0.0, 0.0), 1.0, "no clear difference")
+        return GainTest(0.0, (0.0, 0.0), 1.0, "no clear difference")
     p_value = float(stats.wilcoxon(saved[saved != 0]).pvalue)
     # Both sums are drawn from the same blocks. Draws in which the rival has no loss count as a very large gain.
     gains = draws @ saved / np.maximum(draws @ theirs, ROUNDING * (total or ours.sum()))
@@ -93,7 +93,7 @@ def compare(ours: Floats, theirs: Floats) -> Comparison:
     verdict: Verdict = "no clear difference"
     if p_value < LEVEL and low * high > 0:
         verdict = "better" if low > 0 else "worse"
-    return Comparison(gain, (low, high) if total else None, p_value, verdict)
+    return GainTest(gain, (low, high) if total else None, p_value, verdict)
 
 
 def drawn_precisions(prediction: Floats, truth: Floats, weight: Floats) -> Floats | None:

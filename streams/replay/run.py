@@ -1,12 +1,14 @@
 """Running the learner, and the rules that it is compared with, over a stream."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import numpy as np
 
+from reweigh.experts.draws import draws
+from reweigh.experts.learning.decisions.settings import NO_DECISIONS, Decisions
 from reweigh.experts.learning.learner import Learner
 from reweigh.experts.learning.predictor import Served
 from reweigh.experts.learning.settings import LearnerSettings, RuleName
@@ -37,12 +39,13 @@ def run(
     shadows: Sequence[str] = (),
     folder: Path = Path(),
     progress: Callable[[float], None] = lambda share: None,
+    decisions: Decisions = NO_DECISIONS,
 ) -> Replay:
     steps, rows = stream.schedule.steps, stream.schedule.rows
     clock = np.maximum.accumulate(steps.served_at)
     coherence: dict[float, list[float]] = {}
 
-    def new_learner(settings: LearnerSettings) -> Learner:
+    def new_learner(settings: LearnerSettings, decisions: Decisions = NO_DECISIONS) -> Learner:
         return Learner(
             stream.task,
             stream.experts,
@@ -51,6 +54,7 @@ def run(
             silence=stream.silence,
             ttl=stream.ttl,
             folder=folder,
+            decisions=decisions,
         )
 
     def watch(done: int) -> None:
@@ -62,9 +66,10 @@ def run(
     def predict(rule: RuleName) -> Floats:
         return new_learner(LearnerSettings(rule=rule)).predictions(stream.events, steps, rows)
 
-    learner = new_learner(settings)
+    learner = new_learner(settings, decisions)
+    events = replace(stream.events, draw=draws(list(map(str.encode, stream.ids)))) if decisions else stream.events
     with ThreadPool(1) as pool:  # The learner's loops release the GIL, so the rivals run on a second core.
         predictions = pool.map_async(predict, RIVAL_RULES)
-        served = learner.replay(stream.events, steps, rows, watch)
+        served = learner.replay(events, steps, rows, watch)
         rivals: dict[str, Floats] = dict(zip(RIVAL_RULES, predictions.get(), strict=True))
-    return Replay(stream, tuple(shadows), (), learner, served, rivals, coherence)
+    return Replay(stream, tuple(shadows), tuple(decisions), learner, served, rivals, coherence)

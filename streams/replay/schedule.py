@@ -1,8 +1,8 @@
-"""Turning a log into the steps that the service's learner would have heard, had there been no lag.
+"""TieOrdering a log into the steps that the service's learner would have received, had there been no lag.
 
-A row is up to three *happenings*: its event, its label, and the end of its ttl. They run in time order. At one instant,
-labels come before events, and each kind keeps the rows' order. A label that comes before its event, or with it, waits,
-and is heard right after the event is served: it reaches every later row and never its own.
+A row gives up to three inputs: its event, its label, and the end of its ttl. They run in time order. At one instant,
+labels come before events, and each kind keeps the rows' order. A label that comes before its event, or with it, waits
+until the event has been served. So it can change every later row's prediction, and never its own.
 """
 
 import math
@@ -21,11 +21,11 @@ from reweigh.streams.files.log import Log
 from reweigh.streams.files.table import Positions
 
 DECIMALS = 6
-"""Happenings are ordered to the microsecond, so that 0.1 s + 0.2 s ties with 0.3 s."""
+"""Inputs are ordered to the microsecond, so that 0.1 s + 0.2 s ties with 0.3 s."""
 
 
-class Turn(IntEnum):
-    """The order of happenings at one instant."""
+class TieOrder(IntEnum):
+    """The order of inputs at one instant."""
 
     LABEL = 0
     EXPIRY = 1
@@ -57,8 +57,8 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class _Heard:
-    """Steps in no order, each with its event's row in the log, and when and in which place it happened."""
+class _TimedSteps:
+    """Unsorted steps, each with its event's row in the log, its time, and its place among those at that time."""
 
     steps: Steps
     rows: Positions
@@ -75,20 +75,20 @@ class _Timeline:
     silence: str
     rank: Positions
 
-    def place(self, turn: Turn, rows: Positions) -> Positions:
-        return turn * len(self.rank) + self.rank[rows]
+    def place(self, kind: TieOrder, rows: Positions) -> Positions:
+        return kind * len(self.rank) + self.rank[rows]
 
 
 def schedule(log: Log, task: Task, delay: float = 0.0, ttl: float = math.inf, silence: str = "unknown") -> Schedule:
-    """Play the whole log, and then every label and expiry that is still due. `delay` is for labels with no time."""
+    """Order the whole log, and then every label and expiry that is still due. `delay` is for labels with no time."""
     arrival = np.where(np.isnan(log.label_time), log.time + delay, log.label_time)
     timeline = _Timeline(log, task, arrival, ttl, silence, np.argsort(log.in_time_order()))
-    alone = log.is_event & ~_repeated(log.ids)
-    parts = _lone_rows(timeline, np.flatnonzero(alone))
-    unmatched = int(np.count_nonzero(log.has_label & alone & ~_in_time(timeline)))
-    if not alone.all():
-        heard, unheard = _related_rows(timeline, np.flatnonzero(~alone))
-        parts, unmatched = parts + heard, unmatched + unheard
+    single = log.is_event & ~_repeated(log.ids)
+    parts = _single_rows(timeline, np.flatnonzero(single))
+    unmatched = int(np.count_nonzero(log.has_label & single & ~_in_time(timeline)))
+    if not single.all():
+        related, orphans = _related_rows(timeline, np.flatnonzero(~single))
+        parts, unmatched = parts + related, unmatched + orphans
 
     when = np.concatenate([part.when for part in parts]).round(DECIMALS)
     order = np.lexsort((np.concatenate([part.place for part in parts]), when))
@@ -117,67 +117,71 @@ def _in_time(timeline: _Timeline) -> NDArray[np.bool_]:
     return (arrival <= time + timeline.ttl) & (time <= arrival + timeline.ttl)
 
 
-def _lone_rows(timeline: _Timeline, rows: Positions) -> list[_Heard]:
-    """An id on one row hears at most one label, so its transitions are looked up for all such rows at once."""
+def _single_rows(timeline: _Timeline, rows: Positions) -> list[_TimedSteps]:
+    """An id on one row has at most one label, so its transitions are looked up for all such rows at once."""
     log, task = timeline.log, timeline.task
     labelled_at = np.maximum(timeline.arrival, log.time)
 
-    def heard(step: Step, rows: Positions, when: Floats, place: Positions) -> _Heard:
+    def timed(step: Step, rows: Positions, when: Floats, place: Positions) -> _TimedSteps:
         at, label, weight = when, np.zeros((len(rows), task.width)), np.ones(len(rows))
         if step in (Step.LABELLED, Step.SETTLED):
             label[:] = log.label[rows] == np.arange(task.width) if task.classes else log.label[rows]
             at, weight = labelled_at[rows], log.label_weight[rows]
-        return _Heard(Steps(np.full(len(rows), step, np.uint8), at, log.time[rows], label, weight), rows, when, place)
+        return _TimedSteps(
+            Steps(np.full(len(rows), step, np.uint8), at, log.time[rows], label, weight), rows, when, place
+        )
 
-    parts = [heard(Step.SERVED, rows, log.time[rows], timeline.place(Turn.EVENT, rows))]
-    told, withdrawn = (log.has_label & _in_time(timeline))[rows], log.withdrawn[rows]
-    fates: list[tuple[Positions, News | None, State]] = [
-        (rows[~told], None, "open"),
-        (rows[told & ~withdrawn], "label", "labelled"),
-        (rows[told & withdrawn], "null", "withdrawn"),
+    parts = [timed(Step.SERVED, rows, log.time[rows], timeline.place(TieOrder.EVENT, rows))]
+    labelled, withdrawn = (log.has_label & _in_time(timeline))[rows], log.withdrawn[rows]
+    groups: list[tuple[Positions, News | None, State]] = [
+        (rows[~labelled], None, "open"),
+        (rows[labelled & ~withdrawn], "label", "labelled"),
+        (rows[labelled & withdrawn], "null", "withdrawn"),
     ]
-    for some, news, state in fates:
+    for chosen, news, state in groups:
         if news:
-            when = labelled_at[some]
-            waited = when.round(DECIMALS) == log.time[some].round(DECIMALS)
-            place = np.where(waited, timeline.place(Turn.EVENT, some), timeline.place(Turn.LABEL, some))
-            parts += [heard(step, some, when, place) for step in TRANSITIONS["open", news]]
+            when = labelled_at[chosen]
+            waited = when.round(DECIMALS) == log.time[chosen].round(DECIMALS)
+            place = np.where(waited, timeline.place(TieOrder.EVENT, chosen), timeline.place(TieOrder.LABEL, chosen))
+            parts += [timed(step, chosen, when, place) for step in TRANSITIONS["open", news]]
         if math.isfinite(timeline.ttl):
-            when, place = log.time[some] + timeline.ttl, timeline.place(Turn.EXPIRY, some)
+            when, place = log.time[chosen] + timeline.ttl, timeline.place(TieOrder.EXPIRY, chosen)
             steps = TRANSITIONS[state, "ttl, negative" if timeline.silence == "negative" else "ttl, unknown"]
-            parts += [heard(step, some, when, place) for step in steps]
+            parts += [timed(step, chosen, when, place) for step in steps]
     return parts
 
 
-def _related_rows(timeline: _Timeline, rows: Positions) -> tuple[list[_Heard], int]:
+def _related_rows(timeline: _Timeline, rows: Positions) -> tuple[list[_TimedSteps], int]:
     """Take ids with several rows, or with no event, through `Lifecycle`. Return also how many labels found no event."""
     log = timeline.log
     labels, events = rows[log.has_label[rows]], rows[log.is_event[rows]]
-    kinds = [(Turn.LABEL, labels, timeline.arrival[labels]), (Turn.EVENT, events, log.time[events])]
+    kinds = [(TieOrder.LABEL, labels, timeline.arrival[labels]), (TieOrder.EVENT, events, log.time[events])]
     if math.isfinite(timeline.ttl):
-        kinds.append((Turn.EXPIRY_OF_REPEATED_ID, events, log.time[events] + timeline.ttl))
-    about = np.concatenate([some for _, some, _ in kinds])
+        kinds.append((TieOrder.EXPIRY_OF_REPEATED_ID, events, log.time[events] + timeline.ttl))
+    about = np.concatenate([chosen for _, chosen, _ in kinds])
     when = np.concatenate([times for _, _, times in kinds])
-    place = np.concatenate([timeline.place(turn, some) for turn, some, _ in kinds])
+    place = np.concatenate([timeline.place(kind, chosen) for kind, chosen, _ in kinds])
     order = np.lexsort((place, when.round(DECIMALS)))
 
-    life = Lifecycle(timeline.ttl, timeline.silence, Tally())
-    cases: dict[str, JoinState] = defaultdict(JoinState)
+    lifecycle = Lifecycle(timeline.ttl, timeline.silence, Tally())
+    states: dict[str, JoinState] = defaultdict(JoinState)
     times, arrivals, weights = log.time.tolist(), timeline.arrival.tolist(), log.label_weight.tolist()
     values = (log.label if timeline.task.outputs > 1 else log.label[:, 0]).tolist()
-    unheard, journal_lengths = 0, [0]
-    for turn, row in zip((place[order] // len(log.ids)).tolist(), about[order].tolist(), strict=True):
-        case = cases[log.ids[row]]
-        if turn == Turn.EVENT:
-            life.event(case, times[row], row)
-        elif turn == Turn.LABEL:
-            life.label(case, Label(arrivals[row], None if log.withdrawn[row] else values[row], None, weights[row]))
+    orphans, journal_lengths = 0, [0]
+    for kind, row in zip((place[order] // len(log.ids)).tolist(), about[order].tolist(), strict=True):
+        state = states[log.ids[row]]
+        if kind == TieOrder.EVENT:
+            lifecycle.event(state, times[row], row)
+        elif kind == TieOrder.LABEL:
+            lifecycle.label(
+                state, Label(arrivals[row], None if log.withdrawn[row] else values[row], None, weights[row])
+            )
         else:
-            unheard += len(life.expire(case, times[row]))
-        journal_lengths.append(len(life.journal))
-    unheard += life.tally.waiting_labels
-    if not life.journal:
-        return [], unheard
-    steps, receipts = to_steps(life.journal, timeline.task)
+            orphans += len(lifecycle.expire(state, times[row]))
+        journal_lengths.append(len(lifecycle.journal))
+    orphans += lifecycle.tally.waiting_labels
+    if not lifecycle.journal:
+        return [], orphans
+    steps, receipts = to_steps(lifecycle.journal, timeline.task)
     cause = np.repeat(order, np.diff(journal_lengths))
-    return [_Heard(steps, np.array(receipts, dtype=np.intp), when[cause], place[cause])], unheard
+    return [_TimedSteps(steps, np.array(receipts, dtype=np.intp), when[cause], place[cause])], orphans

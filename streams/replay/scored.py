@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from reweigh.experts.learning.steps import Floats
-from reweigh.streams.files.table import Flags
+from reweigh.experts.learning.steps import Flags, Floats
+from reweigh.streams.files.table import Positions
 from reweigh.streams.replay.logistic import refitted_logistic
 from reweigh.streams.replay.measures import average_precision, best_blend, error_products, squared_error
 from reweigh.streams.replay.run import Replay
@@ -16,6 +16,8 @@ from reweigh.streams.replay.run import Replay
 class ScoredEvents:
     """Events with a prediction and a label that counts, oldest first."""
 
+    rows: Positions
+    """Their places among all the events."""
     time: Floats
     known_at: Floats
     truth: Floats
@@ -88,6 +90,7 @@ def score(run: Replay) -> ScoredEvents | None:
         stacked = refitted_logistic(answers[:, contenders, 0], truth[:, 0], weight, time, usable_at)
         rivals |= {} if stacked is None else {"stacker": np.where(np.isnan(stacked[:, None]), mean, stacked[:, None])}
     return ScoredEvents(
+        rows=rows,
         time=time,
         known_at=plan.known_at[rows],
         truth=truth,

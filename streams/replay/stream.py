@@ -17,11 +17,11 @@ from reweigh.experts.task import Task, TaskKind
 from reweigh.streams.config import Config, Silence
 from reweigh.streams.files.answers import blank_codes, infer, read_answers
 from reweigh.streams.files.description import describe
-from reweigh.streams.files.doubts import check_horizon, check_ids, check_wide, doubts
+from reweigh.streams.files.doubts import check_day_numbers, check_horizon, check_ids, check_wide, doubts
 from reweigh.streams.files.log import Log, read_log
 from reweigh.streams.files.options import Ambiguous, FileOptions, listed
 from reweigh.streams.files.source import LogSource, open_source
-from reweigh.streams.files.table import Positions, Table
+from reweigh.streams.files.table import FileTable, Positions
 from reweigh.streams.replay.asking import ask_panel
 from reweigh.streams.replay.schedule import Schedule, schedule
 
@@ -102,7 +102,7 @@ def read_stream(
 def ask_stream(
     path: Path, timing: Timing, config: Config, progress: Callable[[float], None], options: FileOptions = AS_NAMED
 ) -> Stream:
-    """Read a file of features, and ask the config's experts. `progress` hears the share of events asked about."""
+    """Read a file of features, and ask the config's experts. `progress` is given the share of events asked about."""
     with open_source(path, options, config) as source:
         for role, name in (("id", config.events.id), ("segment", config.events.segment)):
             if name and name != "id" and not name.startswith(("@key", "@header.")) and not getattr(source.roles, role):
@@ -146,6 +146,7 @@ def _plan(source: LogSource, log: Log, task: Task, timing: Timing) -> Schedule:
     table, roles = source.table, source.roles
     if np.isnan(log.time).all():
         raise UsageError(f"{table.path}: column {roles.time!r} is blank; give every event its time")
+    check_day_numbers(source, log, timing.delay or 0.0)
     check_horizon(source, log, timing.delay or 0.0)
     if timing.delay is None:
         if not roles.label_time:
@@ -171,7 +172,7 @@ def _plan(source: LogSource, log: Log, task: Task, timing: Timing) -> Schedule:
     return plan
 
 
-def _context(table: Table, fields: Sequence[str], rows: Positions) -> Floats:
+def _context(table: FileTable, fields: Sequence[str], rows: Positions) -> Floats:
     context = np.empty((len(rows), len(fields)))
     for place, field in enumerate(fields):
         if not (column := table.find(field)):

@@ -3,13 +3,13 @@
 import numpy as np
 from msgspec import Struct
 
-from reweigh.experts.learning.steps import Floats
+from reweigh.experts.learning.steps import Flags, Floats
 from reweigh.experts.task import Task, TaskKind
-from reweigh.streams.files.table import Flags
 from reweigh.streams.replay import measures
+from reweigh.streams.replay.bands import BandResult, band_results
 from reweigh.streams.replay.evidence import (
-    Comparison,
     Fold,
+    GainTest,
     Verdict,
     compare,
     drawn_precisions,
@@ -67,10 +67,13 @@ class Summary(Struct):
     """Against single experts: `better` only if it is so against both of those."""
     label_delay: LabelDelay
     alert_rate: float | None
+    coverage: float | None
+    """With intervals: the share of the labels that lie within theirs."""
     best_blend: dict[str, float]
     measures: Details
-    comparisons: dict[str, Comparison]
+    comparisons: dict[str, GainTest]
     """The ensemble against `best_expert`, `lowest_loss_expert` if that is another, and each baseline."""
+    decisions: dict[str, BandResult]
     folds: list[Fold]
     notes: list[str]
 
@@ -108,9 +111,11 @@ def summarise(run: Replay, scored: ScoredEvents | None, alert_rate: float | None
         verdict=_verdict(comparisons) if scored else None,
         label_delay=stream.label_delay,
         alert_rate=alert_rate,
+        coverage=_coverage(run, scored) if scored else None,
         best_blend=dict(zip(stream.experts, scored.blend.tolist(), strict=True)) if scored else {},
         measures=details,
         comparisons=comparisons,
+        decisions=band_results(run, scored) if scored else {},
         folds=walk_forward(scored, stream.experts) if scored else [],
         notes=notes,
     )
@@ -119,6 +124,14 @@ def summarise(run: Replay, scored: ScoredEvents | None, alert_rate: float | None
 def _usual_alert_rate(scored: ScoredEvents) -> float:
     """The lowest round rate at which a perfect model would catch every positive."""
     return next((rate for rate in ALERT_RATES if rate >= scored.truth.mean()), ALERT_RATES[-1])
+
+
+def _coverage(run: Replay, scored: ScoredEvents) -> float | None:
+    if run.served.lower is None or run.served.upper is None:
+        return None
+    lower, upper = run.served.lower[scored.rows], run.served.upper[scored.rows]
+    within = ((lower <= scored.truth) & (scored.truth <= upper))[~np.isnan(lower)]
+    return float(within.mean()) if within.size else None
 
 
 def _recent_weights(run: Replay) -> list[float] | None:
@@ -170,7 +183,7 @@ def _measure(
     return found
 
 
-def _comparisons(scored: ScoredEvents, details: Details, names: list[str]) -> dict[str, Comparison]:
+def _comparisons(scored: ScoredEvents, details: Details, names: list[str]) -> dict[str, GainTest]:
     experts = {"best_expert": scored.best_expert}
     if scored.lowest_loss_expert != scored.best_expert:
         experts["lowest_loss_expert"] = scored.lowest_loss_expert
@@ -187,7 +200,7 @@ def _comparisons(scored: ScoredEvents, details: Details, names: list[str]) -> di
     return found
 
 
-def _verdict(comparisons: dict[str, Comparison]) -> Verdict:
+def _verdict(comparisons: dict[str, GainTest]) -> Verdict:
     """Take each measure from the expert that does best on it."""
     by_ranking = comparisons["best_expert"]
     by_loss = comparisons.get("lowest_loss_expert", by_ranking)

@@ -65,7 +65,10 @@ def print_summary(summary: Summary) -> None:
     standings = _table(wording.standings_title(summary), wording.standings(summary))
     standings.rows[0].style = "bold"
     standings.rows[len(summary.baselines)].end_section = True
-    console.print(standings, _table("Is the gain real? By blocks of time", wording.comparisons(summary)))
+    console.print(standings)
+    if summary.decisions:
+        console.print(_table(wording.BANDS, wording.bands(summary)))
+    console.print(_table("Is the gain real? By blocks of time", wording.comparisons(summary)))
     if summary.folds:
         console.print(_table("Walk-forward: loss on each fold", wording.folds(summary)))
     console.print(Text(f"\n{wording.HINDSIGHT}\n", style="dim"))

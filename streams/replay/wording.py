@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from reweigh.streams.pages.plots import moment
 from reweigh.streams.pages.render import figure, percent
-from reweigh.streams.replay.evidence import Comparison
+from reweigh.streams.replay.evidence import GainTest
 from reweigh.streams.replay.summary import Performance, Summary
 
 BASELINES = {
@@ -17,6 +17,7 @@ BASELINES = {
     "best_blend": "best fixed blend*",
 }
 HINDSIGHT = "* Chosen in hindsight, which no live system has."
+BANDS = "Positives caught by each decision with those above it, and by each expert* in as many events"
 UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 
 
@@ -65,7 +66,8 @@ def conclusion(summary: Summary) -> str:
     }[summary.verdict]
     if by_ranking.precision_gain is None:
         loss = f"The ensemble's loss is {size} that of the best single expert, {summary.best_expert}."
-        return f"{loss} {meaning} {delay(summary)}".rstrip()
+        covered = "" if summary.coverage is None else f" Its intervals hold {percent(summary.coverage)} of the labels."
+        return f"{loss} {meaning}{covered} {delay(summary)}".rstrip()
     if summary.verdict in ("better", "worse") and by_loss.loss_is_clear != by_ranking.ranking_is_clear:
         clear, unclear = ("loss", "ranking") if by_loss.loss_is_clear else ("ranking", "loss")
         meaning = f"The difference in {clear} holds across time; that in {unclear} could be chance."
@@ -125,7 +127,7 @@ def comparisons(summary: Summary) -> Grid:
         "best_expert": f"{best}* ({summary.best_expert})",
         "lowest_loss_expert": f"lowest loss* ({summary.lowest_loss_expert})",
     }
-    rivals: Sequence[Comparison] = list(summary.comparisons.values())
+    rivals: Sequence[GainTest] = list(summary.comparisons.values())
     columns = {"against": [names[name] for name in summary.comparisons]}
     if rivals[0].precision_gain is not None:
         columns["avg. precision gained"] = [_fixed(found.precision_gain, "+z.3f") for found in rivals]
@@ -137,6 +139,17 @@ def comparisons(summary: Summary) -> Grid:
         "Wilcoxon p": [_fixed(found.p_value, ".2g") for found in rivals],
         "the ensemble is": [found.verdict for found in rivals],
     }
+    return _grid(columns)
+
+
+def bands(summary: Summary) -> Grid:
+    results = summary.decisions
+    columns = {"": ["ensemble", *next(iter(results.values())).experts]}
+    for place, (name, band) in enumerate(results.items()):
+        heading, catches = f"{'+' * bool(place)}{name} ({rate(band.rate)})", [band.ensemble, *band.experts.values()]
+        columns[heading] = [f"{catch.positives:,.0f} ({percent(catch.recall)})" for catch in catches]
+        if any(percent(catch.weight_caught) != percent(catch.recall) for catch in catches):
+            columns[f"{name}: weight caught"] = [percent(catch.weight_caught) for catch in catches]
     return _grid(columns)
 
 

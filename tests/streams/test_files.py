@@ -44,10 +44,13 @@ def zipped(*names):
     return buffer.getvalue()
 
 
-def workbook():
+def workbook(open_sheet):
     book, buffer = openpyxl.Workbook(), io.BytesIO()
     book.active.append(["Notes"])
-    book.active = sheet = book.create_sheet("Scores")
+    if open_sheet:
+        book.active.append(["an", "older", "table"])
+    sheet = book.create_sheet("Scores")
+    book.active = open_sheet
     for row in (
         ["Scores, January"],
         [],
@@ -83,7 +86,8 @@ SAME = {
     "ids as floats, and spaces round a segment": CLEAN.replace("\n7,", "\n7.0,").replace("FR,0", '" FR ",0'),
     "Excel's Unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
-    "xlsx": workbook(),
+    "xlsx, on its open sheet": workbook(1),
+    "xlsx, behind a cover sheet": workbook(0),
     "Debezium": "\n".join(
         json.dumps({"op": op, "ts_ms": 5, "before": None, "after": row}) for row in OBJECTS for op in "cu"
     ),

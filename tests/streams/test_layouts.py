@@ -68,6 +68,7 @@ def long(rows, *experts):
     ("extra", "cause"),
     [
         (lambda row: {"good_0": 1 - row["good"]}, "'good_0' is 1 minus 'good'"),
+        (lambda row: {"other_0": (1 - row["good"]) ** 2}, "'other_0' seems to be the probability of 0"),
         (lambda row: {"y_pred": int(row["good"] > 0.4)}, "'y_pred' is 'good' cut at about 0.39"),
         (lambda row: {"disputed": row["label"]}, "'disputed' gives the label away"),
         (lambda row: {"kept": 1 - row["label"]}, "'kept' gives the label away"),
@@ -97,11 +98,17 @@ def test_a_number_beside_a_forecast_is_no_expert(extra, cause):
     assert settled([row | extra(row) for row in FORECASTS], "", cause) == clean("forecasts")
 
 
+def test_several_series_at_one_time_are_no_long_table():
+    rows = [row | {"time": row["time"] // 120, "shop": "ab"[row["id"] % 2]} for row in FRAUD]
+    rows = [{name: row[name] for name in row if name != "id"} for row in rows]
+    assert outcome(rows, "--delay 5s")[0] == 120
+
+
 def test_poor_models_and_hard_rules_are_experts():
     random = np.random.default_rng(1)
     rows = [row | {"coin": random.random(), "rule": int(random.random() < row["good"]), "never": 0} for row in FRAUD]
     assert len(results(save(Path("log.csv"), rows), "--delay", "5m", *QUICK)["experts"]) == 6
-    rows = [row | {"biased": row["ets"] + 60, "flat": 110, "low_lr": row["ets"] + 1} for row in FORECASTS]
+    rows = [row | {"biased": row["ets"] + 60, "flat": 140, "low_lr": row["ets"] + 1} for row in FORECASTS]
     assert len(results(save(Path("log.csv"), rows), *QUICK)["experts"]) == 5
 
 
@@ -167,7 +174,7 @@ def test_labels_in_their_own_file_are_joined_by_id_with_their_corrections():
 def test_without_ids_labels_are_joined_by_the_columns_that_both_files_have():
     save(
         Path("truth.csv"),
-        [{"segment": r["segment"], "label_time": r["label_time"], "value": r["label"]} for r in FORECASTS],
+        [{"segment": r["segment"], "date": r["label_time"] + " 00:00", "value": r["label"]} for r in FORECASTS],
     )
     rows = [{name: row[name] for name in row if name != "label"} for row in long(FORECASTS, "ets", "naive")]
     assert outcome(rows, "--long model_id,value --labels truth.csv --label value") == clean("forecasts")
@@ -193,6 +200,8 @@ def test_rows_stand_in_for_times():
             "",
             "look like classes",
         ),
+        (renamed(long(FRAUD, "good", "fair")[:190], model_id="by", id="n"), "--delay 1m", "a row for each 'by'"),
+        ([row | {"time": 46023 + row["id"]} for row in FRAUD], "--delay 1d", "looks like a spreadsheet's day"),
         (FRAUD, "--label truth", "--label: log.csv has no column 'truth'"),
         (FRAUD, "--delay 1m --positive Fraud", "holds only '0', '1'"),
         (FRAUD, "--delay 1m --time-format %Q", "--time-format"),

@@ -63,7 +63,9 @@ def test_walk_forward_chooses_from_labels_that_had_arrived():
     time = np.arange(60.0)
     answers = np.stack([np.where(time < 10, 0.0, 5.0), np.ones(60)], axis=1)[:, :, None]
     zeros, answered = np.zeros((60, 1)), np.ones((60, 2), bool)
-    scored = ScoredEvents(time, time + 15, zeros, np.ones(60), zeros, answers, answered, answered[0], {}, np.ones(2))
+    scored = ScoredEvents(
+        None, time, time + 15, zeros, np.ones(60), zeros, answers, answered, answered[0], {}, np.ones(2)
+    )
     folds = walk_forward(scored, ["fades", "steady"])
     assert [(fold.start, fold.expert, fold.expert_loss) for fold in folds] == [
         (20, "fades", 25),

@@ -298,3 +298,22 @@ def test_a_shadow_is_no_rival_however_good(log, tmp_path):
     assert (found["best_expert"], found["best_blend"]["good"]) == ("fair", 0)
     assert found["baselines"] == pytest.approx(without["baselines"])
     assert [fold["expert"] for fold in found["folds"]] == [fold["expert"] for fold in without["folds"]]
+
+
+def test_each_decision_is_set_beside_each_expert_flagging_as_many_events(log, out, tmp_path):
+    experts = "".join(f'experts.{name}.field = "{name}"\n' for name in EXPERTS)
+    bands = "decisions.decline.above = 0.8\ndecisions.review.rate = 0.1\n"
+    head = 'name = "t"\ntask = "binary"\nlabels = { ttl = "1d", silence = "unknown" }\n'
+    (tmp_path / "reweigh.toml").write_text(head + experts + bands)
+    rows = [row | {"label_weight": 1 + row["id"] % 3} for row in simulate(1500)]
+    options = save(log, rows), "--config", "reweigh.toml", "--delay", "5m", "--rule", "mean"
+    review = results(*options, "--out", out)["decisions"]["review"]
+    decisions, labels = np.array([row["decision"] for row in load(out)]), column(rows, "label")
+    assert ((decisions == "decline") == (column(load(out), "prediction") > 0.8)).all()
+    assert 0 < review["events"] == np.count_nonzero(decisions == "review")
+    assert review["own"]["positives"] == labels[decisions == "review"].sum()
+    flagged, money = decisions != "", labels * column(rows, "label_weight")
+    assert review["ensemble"]["weight_caught"] == pytest.approx(money[flagged].sum() / money.sum())
+    assert review["experts"]["good"]["positives"] == labels[np.argsort(-column(rows, "good"))[: flagged.sum()]].sum()
+    assert "+review (" in replay(*options, "--report", "report.html")[1]
+    assert "+review (" in (tmp_path / "report.html").read_text()

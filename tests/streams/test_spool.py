@@ -72,6 +72,10 @@ def test_nested_json_is_kept_but_for_its_label_and_its_codes_for_blanks(feed):
     ]
 
 
+def test_a_trailing_comma_costs_no_digit(feed):
+    assert values(feed('{"id": 12345678901234567890, "a": 0.1,}')) == [{"id": "12345678901234567890", "a": 0.1}]
+
+
 def test_class_columns_become_one_field(feed):
     records = feed("id,label,a:H,a:A\n1,A,0.25,0.75\n", task="multiclass", classes=["H", "A"])
     assert values(records) == [{"id": 1, "a": {"H": 0.25, "A": 0.75}}, {"id": 1, "label": "A"}]
