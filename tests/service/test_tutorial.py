@@ -15,12 +15,13 @@ from tests.service.harness import ONE_THREAD, PATIENCE, until
 PROJECT = Path(__file__).parents[2]
 
 
-def test_the_tutorial_leads_from_a_csv_to_a_running_service(tmp_path):
+def test_the_tutorial_leads_from_a_csv_to_a_decision_and_a_chargeback_that_teaches(tmp_path):
     shutil.copytree(PROJECT / "examples" / "tutorial", tmp_path / "examples" / "tutorial")
     blocks = re.findall(r"```sh\n(.*?)```", (PROJECT / "docs" / "tutorial.md").read_text(), re.DOTALL)
     folder = tmp_path / "build" / "tutorial"
-    environment = os.environ | ONE_THREAD | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    kafka_port = free_port()
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | ONE_THREAD | {"PATH": path, "no_proxy": "*"}
+    kafka_port, server_port, replies = free_port(), free_port(), []
 
     def shell(commands, cwd=folder):
         done = subprocess.run(["bash", "-ec", commands], cwd=cwd, env=environment, capture_output=True, text=True)
@@ -40,6 +41,11 @@ def test_the_tutorial_leads_from_a_csv_to_a_running_service(tmp_path):
     def status():
         return json.loads(shell("reweigh status reweigh.toml --json"))
 
+    def server_has_followed():
+        return f"\nreweigh_serve_weights_version {status()['version']}.0\n" in shell(
+            f"curl 127.0.0.1:{server_port}/metrics"
+        )
+
     said = shell(blocks[0], tmp_path)
     with ExitStack() as stack:
         for block in blocks[1:]:
@@ -49,13 +55,23 @@ def test_the_tutorial_leads_from_a_csv_to_a_running_service(tmp_path):
                 serve(stack, block, kafka_port, "Kafka is ready")
             elif block.startswith("reweigh run"):
                 serve(stack, block, free_port(), "http://127.0.0.1")
+            elif block.startswith("reweigh serve"):
+                serve(stack, block, server_port, "Ready")
+            elif block.startswith("curl"):
+                until(server_has_followed, "the server to have the latest weights")
+                replies.append(json.loads(shell(block.replace(":8080", f":{server_port}"))))
             else:
                 said += shell(block)
-            if block.startswith("reweigh feed"):
-                until(lambda: status()["learned"] == 20_500, "the history's labels and today's")
+            if "reweigh feed" in block:
+                until(lambda: status()["learned"] == 20_500 + len(replies), "every label so far to be learned")
         weights = status()["weights"]
 
     assert "The gain holds across time" in said
     assert "Event 'tx-20007'" in said
+    before, after = replies
+    assert before["decision"] == after["decision"] == "review"
+    assert "Label 1 arrived" in said.partition("Event 'pay-1'")[2]
+    assert after["version"] > before["version"]
+    assert after["prediction"] != before["prediction"]
     assert (folder / "report.html").exists()
     assert weights["large"] == 0 < weights["trees"]

@@ -54,6 +54,17 @@ def test_the_topic_shows_the_reply_of_a_server_with_another_config(service, tmp_
     assert loss(service) == pytest.approx(0.75**2)
 
 
+def test_a_reply_that_blocks_its_event_withdraws_it_whatever_the_workers_config(service, tmp_path):
+    decisions = {"decline": {"above": 0.7, "blocks": True}, "review": {"above": 0.4}}
+    server = InMemoryServer(service, tmp_path, make_config(decisions=decisions))
+    replies = server.post(100, [{"id": "high", "a": 0.9}, {"id": "middle", "a": 0.5}, {"id": "low", "a": 0.0}])
+    server.forward(101)
+    service.read_to(200)
+    assert [reply["decision"] for reply in replies] == ["decline", "review", None]
+    assert service.predictions == replies
+    assert (service.fold.tally.withdrawals, service.fold.tally.silences) == (1, 2)
+
+
 def test_a_retry_gets_the_first_reply_even_after_a_crash(service, server):
     first, again = server.post(100, [EVENT, OTHERWISE])
     server.restart()
