@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.trials import Trial, odds, print_row
-from reweigh.experts.learning.steps import Events, Receipts, Step, Steps
+from reweigh.experts.learning.steps import Receipts, Step
 
 BATCH = 5000
 
@@ -28,7 +28,7 @@ def measure(name: str, trial: Trial) -> None:
     parts = [np.s_[start : start + BATCH] for start in range(0, len(plan.rows), BATCH)]
     batches = [
         (
-            Steps(*(column[part] for column in vars(plan.steps).values())),
+            plan.steps.take(part),
             Receipts(receipts.layout, receipts.rows[plan.rows[part]]),
         )
         for part in parts
@@ -40,7 +40,7 @@ def measure(name: str, trial: Trial) -> None:
             fresh.learn(*batch)
 
     weights = learner.weights()
-    few, many = (Events(*(column[:size] for column in vars(events).values())) for size in (5, BATCH))
+    few, many = (events.take(np.arange(min(size, count))) for size in (5, BATCH))
     outcomes = np.isin(plan.steps.step, (Step.LABELLED, Step.SILENT)).sum()
     print_row(
         name,
