@@ -16,7 +16,7 @@ from reweigh.streams.core.codecs.predictions import PredictionEncoder
 from reweigh.streams.kafka.client.clock import ClusterClock
 from reweigh.streams.kafka.client.connection import TROUBLE, client_options, raise_if_forbidden
 from reweigh.streams.kafka.client.driver import App
-from reweigh.streams.kafka.client.group import Group
+from reweigh.streams.kafka.client.group import REBALANCING, Group
 from reweigh.streams.kafka.client.reader import Reader, Span
 from reweigh.streams.kafka.client.topics import start_over
 from reweigh.streams.kafka.client.writer import Writer
@@ -131,6 +131,10 @@ class Stage(ABC):
         while True:
             try:
                 await self.prepare()
+            except REBALANCING:
+                await asyncio.sleep(self.pace)
+                await self.shared.app.settled(RETRY_S)
+                continue
             except TROUBLE as error:
                 self.complain(error)
                 await asyncio.sleep(RETRY_S)

@@ -7,7 +7,14 @@ from contextlib import suppress
 from typing import Any
 
 from aiokafka import TopicPartition
-from aiokafka.errors import InconsistentGroupProtocolError, KafkaError, RebalanceInProgressError, for_code
+from aiokafka.errors import (
+    IllegalGenerationError,
+    InconsistentGroupProtocolError,
+    KafkaError,
+    RebalanceInProgressError,
+    UnknownMemberIdError,
+    for_code,
+)
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 from aiokafka.protocol.group import HeartbeatRequest
 from aiokafka.structs import OffsetAndMetadata
@@ -17,6 +24,9 @@ from reweigh.streams.kafka.client.driver import App
 from reweigh.streams.kafka.client.protocol import broker_error, by_topic, numbers_by_topic
 
 log = logging.getLogger("reweigh")
+
+REBALANCING = (IllegalGenerationError, RebalanceInProgressError, UnknownMemberIdError)
+"""What a commit raises when the group has moved on. A hand-over brings these about, and they pass with it."""
 
 
 class Group:
