@@ -23,8 +23,10 @@ class BandResult(Struct):
     own: Catch
     ensemble: Catch
     """This band and the more severe ones together."""
+    hindsight: Catch
+    """The ensemble's highest predictions, on as many scored events as those bands took."""
     experts: dict[str, Catch]
-    """Each expert's highest answers, on as many scored events as those bands took."""
+    """Each expert's highest answers, on as many."""
 
 
 def band_results(run: Replay, scored: ScoredEvents) -> dict[str, BandResult]:
@@ -44,6 +46,7 @@ def band_results(run: Replay, scored: ScoredEvents) -> dict[str, BandResult]:
             rate=events / len(run.served.decision),
             own=catch((decision == place).astype(np.float64)),
             ensemble=catch(flagged),
+            hindsight=catch(alerted(scored.ensemble[:, 0], flagged.sum())),
             experts={run.stream.experts[k]: catch(alerted(scored.answers[:, k, 0], flagged.sum())) for k in answering},
         )
     return results

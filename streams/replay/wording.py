@@ -17,7 +17,7 @@ BASELINES = {
     "best_blend": "best fixed blend*",
 }
 HINDSIGHT = "* Chosen in hindsight, which no live system has."
-BANDS = "Positives caught by each decision with those above it, and by each expert* in as many events"
+BANDS = "Positives caught by each decision and those above it. The other rows flag as many events, by one threshold*"
 UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 
 
@@ -130,23 +130,25 @@ def comparisons(summary: Summary) -> Grid:
     rivals: Sequence[GainTest] = list(summary.comparisons.values())
     columns = {"against": [names[name] for name in summary.comparisons]}
     if rivals[0].precision_gain is not None:
-        columns["avg. precision gained"] = [_fixed(found.precision_gain, "+z.3f") for found in rivals]
+        columns["precision gained"] = [_fixed(found.precision_gain, "+z.3f") for found in rivals]
         spans = ([f"{end:+z.3f}" for end in found.precision_interval or ()] for found in rivals)
         columns["its 95% interval"] = [" to ".join(ends) or "–" for ends in spans]
     columns |= {
         "loss saved": [percent(found.gain, "+") for found in rivals],
         "95% interval": [" to ".join(percent(end, "+") for end in found.interval or ()) or "–" for found in rivals],
-        "Wilcoxon p": [_fixed(found.p_value, ".2g") for found in rivals],
-        "the ensemble is": [found.verdict for found in rivals],
     }
+    if rivals[0].precision_gain is None:  # With ranking, there is no room for it in 80 columns.
+        columns["Wilcoxon p"] = [_fixed(found.p_value, ".2g") for found in rivals]
+    columns["the ensemble is"] = [found.verdict for found in rivals]
     return _grid(columns)
 
 
 def bands(summary: Summary) -> Grid:
     results = summary.decisions
-    columns = {"": ["ensemble", *next(iter(results.values())).experts]}
+    columns = {"": ["decisions", "ensemble", *next(iter(results.values())).experts]}
     for place, (name, band) in enumerate(results.items()):
-        heading, catches = f"{'+' * bool(place)}{name} ({rate(band.rate)})", [band.ensemble, *band.experts.values()]
+        heading = f"{'+' * bool(place)}{name} ({rate(band.rate)})"
+        catches = [band.ensemble, band.hindsight, *band.experts.values()]
         columns[heading] = [f"{catch.positives:,.0f} ({percent(catch.recall)})" for catch in catches]
         if any(percent(catch.weight_caught) != percent(catch.recall) for catch in catches):
             columns[f"{name}: weight caught"] = [percent(catch.weight_caught) for catch in catches]

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.service.harness import Tail, refusal
+from tests.service.harness import Tail, refusal, reweigh
 
 
 def values(records):
@@ -71,6 +71,29 @@ def test_the_rate_holds_rows_back_and_a_signal_stops_the_feed(new_ensemble):
         finally:
             feed.send_signal(signal.SIGTERM)
         output, errors = feed.communicate()
-    assert (feed.returncode, errors) == (130, "")
+    assert (feed.returncode, errors.splitlines()[1:]) == (130, ["Columns: id is 'id'; label is 'label'."])
     assert output.startswith("Stopped after")
     assert len(ensemble.read("events")) == 1
+
+
+def test_what_init_drafts_learns_live_what_it_learned_in_replay(new_ensemble):
+    ensemble = new_ensemble()
+    rows = [
+        {"payload": {"id": float(n), "at": n, "a": f"0.{n % 9 + 1}", "b": 0.5}, "verdict": ["Legit", "Fraud"][n % 2]}
+        for n in range(30)
+    ]
+    (file := ensemble.folder / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    options = "--time", "payload.at", "--label", "verdict", "--positive", "Fraud"
+    drafted = reweigh("init", file, *options, "--name", ensemble.config["name"], "--out", ensemble.path, "--force")
+    assert drafted.returncode == 0, drafted.stderr
+    ensemble.path.write_text(ensemble.path.read_text().replace("127.0.0.1:9092", ensemble.config["kafka"]["brokers"]))
+    replayed = json.loads(reweigh("replay", file, "--config", ensemble.path, "--delay", "1s", "--json").stdout)
+    ensemble.start()
+    ensemble.ask("feed", file)
+    ensemble.status(learned=replayed["learned"])
+    assert replayed["learned"] == 30
+    assert json.loads(ensemble.read("labels")[0].value())["verdict"] in ("Legit", "Fraud")
+    assert {str(id_): found["experts"]["payload.a"] for id_, found in ensemble.predictions().items()} == {
+        str(n): (n % 9 + 1) / 10 for n in range(30)
+    }
+    assert ensemble.read("rejects") == []

@@ -315,5 +315,7 @@ def test_each_decision_is_set_beside_each_expert_flagging_as_many_events(log, ou
     flagged, money = decisions != "", labels * column(rows, "label_weight")
     assert review["ensemble"]["weight_caught"] == pytest.approx(money[flagged].sum() / money.sum())
     assert review["experts"]["good"]["positives"] == labels[np.argsort(-column(rows, "good"))[: flagged.sum()]].sum()
+    highest = np.argsort(-column(load(out), "prediction"))[: flagged.sum()]
+    assert review["hindsight"]["positives"] == labels[highest].sum()
     assert "+review (" in replay(*options, "--report", "report.html")[1]
     assert "+review (" in (tmp_path / "report.html").read_text()
