@@ -1,6 +1,7 @@
 """All the experts of an ensemble, asked together."""
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -73,6 +74,11 @@ class Panel:
 
     def read(self, events: list[Event]) -> Floats:
         """Return the answers that the events hold, of shape (events, experts, width), with NaN for all others."""
+        if len(events) == 1:  # as in most requests, where numpy would cost more than it saves
+            row = [[math.nan] * self._shape[1]] * self._shape[0]
+            for column, read, checker in self._fields:
+                row[column] = checker.check_one(read(events)[0])
+            return np.array([row])
         answers = np.empty((len(events), *self._shape))
         answers.fill(np.nan)
         for column, read, checker in self._fields:

@@ -8,7 +8,7 @@ import orjson
 from reweigh.streams.config import Config
 from reweigh.streams.serve.api import MAX_LIST_EVENTS
 
-Schema = dict[str, Any]
+Description = dict[str, Any]
 
 REFUSALS = {
     "400": "A bad event. `reason` is one of the rejects topic's. Nothing in the request is recorded.",
@@ -54,16 +54,16 @@ def describe_api(config: Config, needs_token: bool) -> bytes:
     )
 
 
-def _json(schema: Schema) -> Schema:
+def _json(schema: Description) -> Description:
     return {"application/json": {"schema": schema}}
 
 
-def _one_or_list(name: str) -> Schema:
+def _one_or_list(name: str) -> Description:
     one = {"$ref": f"#/components/schemas/{name}"}
     return {"oneOf": [one, {"type": "array", "items": one, "maxItems": MAX_LIST_EVENTS}]}
 
 
-def _event(config: Config) -> Schema:
+def _event(config: Config) -> Description:
     answers = {expert.field: name for name, expert in config.field_experts.items()}
     answers |= {name: name for name in config.topic_experts}
     properties = {field: {"description": f"The answer of the expert {name}."} for field, name in answers.items()}
@@ -75,9 +75,9 @@ def _event(config: Config) -> Schema:
     }
 
 
-def _prediction(config: Config) -> Schema:
-    number: Schema = {"type": "number"}
-    vector: Schema = {"type": ["number", "null"]}
+def _prediction(config: Config) -> Description:
+    number: Description = {"type": "number"}
+    vector: Description = {"type": ["number", "null"]}
     if config.classes:
         vector = {"type": ["object", "null"], "properties": dict.fromkeys(config.classes, number)}
     elif config.outputs > 1:

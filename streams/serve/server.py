@@ -53,10 +53,10 @@ async def run_server(config: Config, state_dir: Path, host: str, port: int, toke
         except OSError as error:
             raise UsageError(f"cannot use {state_dir} as the state folder: {error}") from None
         with closing(journal):
-            await Server(config, journal, published, token).run(host, port)
+            await PredictionServer(config, journal, published, token).run(host, port)
 
 
-class Server:
+class PredictionServer:
     def __init__(self, config: Config, journal: Journal, published: LastPublished, token: bytes | None) -> None:
         self._journal, self._published, self._vitals = journal, published, ServerVitals()
         panel = Panel(config.target, config.experts, config.folder, shadow_wait=0)

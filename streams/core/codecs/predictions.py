@@ -72,7 +72,7 @@ class PredictionEncoder:
 
     def _json(self, predictions: Predictions, carried: list[bytes | None] | None) -> list[bytes]:
         task, events, weights = self._task, predictions.events, predictions.weights
-        if (weights == weights[0]).all():
+        if len(weights) == 1 or (weights == weights[0]).all():
             shown_weights = [self._by_expert % tuple(_numbers(weights[0]))] * len(events)
         else:
             shown_weights = _fill(self._by_expert, *map(_numbers, weights.T))
@@ -90,7 +90,7 @@ class PredictionEncoder:
             self._by_expert,
             b',"weights":%%b,"version":%d' % predictions.version,
         ]
-        columns += [*(_vectors(task, answers) for answers in events.answers.swapaxes(0, 1)), shown_weights]
+        columns += [*_answers(task, events.answers), shown_weights]
         if events.models:
             template.append(b"%b")
             columns.append(models_column(events, lambda models: b',"models":' + orjson.dumps(models), b""))
@@ -107,7 +107,7 @@ def _chosen(options: list[T], predictions: Predictions) -> list[T] | None:
 
 def _ids(events: EventRows) -> tuple[bytes, list[bytes]]:
     """Return a template and what fills it. Most ids need only quotes round them."""
-    if not events.id_is_number.any() and not _NEEDS_ESCAPING.search(b"".join(events.key)):
+    if not np.count_nonzero(events.id_is_number) and not _NEEDS_ESCAPING.search(b"".join(events.key)):
         return b'"%b"', events.key
     written = zip(events.key, events.id_is_number.tolist(), strict=True)
     return b"%b", [key if is_number else orjson.dumps(key.decode()) for key, is_number in written]
@@ -129,6 +129,13 @@ def _fill(template: bytes, *columns: list[bytes]) -> list[bytes]:
 def _numbers(numbers: Floats) -> list[bytes]:
     """NaN becomes null."""
     return orjson.dumps(np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
+
+
+def _answers(task: Task, answers: Floats) -> list[list[bytes]]:
+    """Return a column for each expert."""
+    experts = answers.shape[1]
+    written = _vectors(task, answers.reshape(-1, task.width))
+    return [written[expert::experts] for expert in range(experts)]
 
 
 def _vectors(task: Task, vectors: Floats) -> list[bytes]:
