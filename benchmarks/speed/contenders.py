@@ -19,7 +19,7 @@ from benchmarks.speed.traffic import ANSWERS, CYCLE, LABELS, AvroTraffic
 from reweigh.streams.broker import free_port
 from reweigh.streams.config import load_config
 from reweigh.streams.core.learner.status import Status
-from reweigh.streams.demo.stage import REWEIGH
+from reweigh.streams.demo.sandbox import REWEIGH
 from reweigh.streams.kafka.state.published import read_status
 
 PEERS = ROOT / "benchmarks" / "peers"

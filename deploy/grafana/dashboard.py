@@ -34,6 +34,15 @@ def is_it_working() -> Iterator[Panel]:
         total(f"increase({now('lost_records_total')}[$__range])"),
         colours={0: "green", 1: "red"},
     )
+    yield (
+        chart(
+            "Problems",
+            "How many of each kind there are. The live page and `reweigh status` say more.",
+            {"{{kind}}": total(f"max by (kind, expert) ({now('problem')})", "kind")},
+        )
+        .span(24)
+        .height(5)
+    )
     yield chart("Predictions by worker", "Committed.", {"{{instance}}": rate("predictions_total")}, unit="ops")
     yield chart(
         "Latency",
@@ -47,6 +56,20 @@ def is_it_working() -> Iterator[Panel]:
         "Records sent to the rejects topic, by reason.",
         {"{{reason}}": total(rate("rejects_total"), "reason")},
         unit="ops",
+    )
+    yield chart(
+        "Share rejected, by topic",
+        "Of the records read from each topic, those that could not be used.",
+        {"{{topic}}": f"{total(rate('input_rejects_total'), 'topic')} / {total(rate('input_records_total'), 'topic')}"},
+        unit="percentunit",
+    )
+    yield chart(
+        "Standbys",
+        "A worker is safe to stop when other workers have warm copies of all its partitions.",
+        {"workers safe to stop": total(now("safe_to_stop")), "copies catching up": total(now("warming_partitions"))},
+    )
+    yield chart(
+        "Rejects not yet written", "They wait while their topic refuses writes.", {"held": total(now("held_rejects"))}
     )
     yield chart(
         "Expert latency, p99",
@@ -74,11 +97,21 @@ def is_it_working() -> Iterator[Panel]:
 
 
 def is_it_beating_my_best_model() -> Iterator[Panel]:
+    for title, metric, meaning in (
+        ("Average precision", "average_precision", "How well each ranks the positives"),
+        ("Positives caught", "recall", "The share of positives among the highest predictions, at the alert rate"),
+        ("Label weight caught", "weight_caught", "The same by the labels' weights, such as the amount"),
+    ):
+        lines = {"ensemble": newest(now(metric)), "equal weights": newest(now(f"baseline_{metric}", baseline="mean"))}
+        unit = "short" if metric == "average_precision" else "percentunit"
+        yield chart(
+            title, f"{meaning}. For a binary task, over all labels.", lines | by_expert(f"expert_{metric}"), unit
+        )
     for baseline, words in (("best", "the best expert"), ("mean", "equal weights")):
         for prefix, span in (("recent_", "recently"), ("", "overall")):
             theirs = newest(now(f"baseline_{prefix}loss", baseline=baseline))
             yield tile(
-                f"Gain over {words}, {span}",
+                f"Loss saved over {words}, {span}",
                 f"How much lower the ensemble's loss is than that of {words}. Below zero, it is higher.",
                 f"1 - {newest(now(f'{prefix}loss'))} / {theirs}",
                 unit="percentunit",
@@ -98,6 +131,18 @@ def is_it_beating_my_best_model() -> Iterator[Panel]:
         "Each expert is scored on the events that it answered, shadows and benched experts included.",
         {"ensemble": newest(now("recent_loss")), **by_expert("expert_recent_loss")},
     ).span(12)
+
+
+def what_is_being_decided() -> Iterator[Panel]:
+    def by_decision(metric: str, legend: str = "") -> dict[str, str]:
+        return {f"{{{{decision}}}}{legend}": newest(now(f"decision_{metric}"), "decision")}
+
+    shares = by_decision("rate") | by_decision("target_rate", ", target")
+    yield chart("Share of events", "Of about the last 50,000.", shares, "percentunit")
+    yield chart("Thresholds", "They move so that the shares stay steady.", by_decision("threshold"))
+    yield chart(
+        "Positives by decision", "Each decision's share of all positives.", by_decision("recall"), "percentunit"
+    )
 
 
 def which_model_is_trusted_and_why() -> Iterator[Panel]:
@@ -220,6 +265,7 @@ def are_requests_answered() -> Iterator[Panel]:
 QUESTIONS = {
     "Is it working?": is_it_working,
     "Is it beating my best model?": is_it_beating_my_best_model,
+    "What is being decided?": what_is_being_decided,
     "Which model is trusted, and why?": which_model_is_trusted_and_why,
     "Are labels arriving?": are_labels_arriving,
     "Are requests answered?": are_requests_answered,

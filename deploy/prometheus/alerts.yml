@@ -229,6 +229,19 @@ groups:
           summary: For six hours, average precision has been 5% below the best expert's, or recent loss 10% above.
           action: Look in reweigh status for a forgotten freeze, pin or bench. If bad labels taught it, roll back.
 
+      - alert: ReweighDecisionRateOff
+        expr: |
+          max by (job, decision) (
+            abs(reweigh_decision_rate / reweigh_decision_target_rate - 1) > 0.3
+            and on (job, instance) reweigh_ensemble_predictions_total > 50000
+            and on (job, instance) instance:reweigh_status_timestamp_seconds:top1
+          )
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The share of events that get {{ $labels.decision }} is over 30% from its rate."
+          action: The learner moves the thresholds, so check that it runs and keeps up, and that predictions are not null.
+
       - alert: ReweighHeldByOperator
         expr: |
           max by (job) (

@@ -193,6 +193,23 @@ tests:
       - {expr: *firing, eval_time: 5m}
       - {expr: *firing, eval_time: 6m, exp_samples: [{labels: '{alertname="ReweighRegistryDown"}', value: 1}]}
 
+  - name: one decision leaves its rate
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - *status
+      - {series: 'reweigh_ensemble_predictions_total{job="reweigh", instance="a"}', values: 0+1000x99}
+      - {series: 'reweigh_decision_rate{job="reweigh", instance="a", decision="decline"}', values: 0.002x99}
+      - {series: 'reweigh_decision_target_rate{job="reweigh", instance="a", decision="decline"}', values: 0.004x99}
+      - {series: 'reweigh_decision_rate{job="reweigh", instance="a", decision="review"}', values: 0.011x99}
+      - {series: 'reweigh_decision_target_rate{job="reweigh", instance="a", decision="review"}', values: 0.01x99}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 60m}
+      - expr: *firing
+        eval_time: 90m
+        exp_samples: [{labels: '{alertname="ReweighDecisionRateOff", decision="decline"}', value: 1}]
+
   - name: a producer changes its records
     interval: 1m
     input_series:

@@ -10,9 +10,9 @@ from itertools import islice
 from rich.console import Console
 
 from reweigh.streams.config import Config
+from reweigh.streams.demo.sandbox import Sandbox, failure, open_sandbox
 from reweigh.streams.demo.screen import Show, print_summary, screen
 from reweigh.streams.demo.script import Script
-from reweigh.streams.demo.stage import Stage, failure, staged
 from reweigh.streams.demo.story import PREFIX, Story
 from reweigh.streams.kafka.commands.feed import Feed, FeedStep
 from reweigh.streams.kafka.commands.predictions import follow_predictions
@@ -30,42 +30,42 @@ def play(seconds: float) -> None:
     _on_stop(_interrupt)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         with _announcements(console) as announce:
-            stage = stack.enter_context(staged(announce))
+            sandbox = stack.enter_context(open_sandbox(announce))
         # From here a signal only asks, so that the clients close in good order and nothing cuts the cleaning short.
         stops: list[int] = []
         _on_stop(lambda number, _: stops.append(number))
-        with screen(console, story, stage.page) as show:
-            asyncio.run(_perform(stage, story, show, stopped=lambda: bool(stops)))
+        with screen(console, story, sandbox.page) as show:
+            asyncio.run(_run_story(sandbox, story, show, stopped=lambda: bool(stops)))
     if not story.finished:
         console.print("\nStopped early.")
     if story.predictions:
         print_summary(console, story)
 
 
-async def _perform(stage: Stage, story: Story, show: Show, stopped: Callable[[], bool]) -> None:
-    feed = Feed(stage.config, story.script.delay, story.script.rate)
+async def _run_story(sandbox: Sandbox, story: Story, show: Show, stopped: Callable[[], bool]) -> None:
+    feed = Feed(sandbox.config, story.script.delay, story.script.rate)
     story.sent = feed.sent
 
     async def hear_predictions() -> None:
-        async with aclosing(follow_predictions(stage.config)) as predictions:
+        async with aclosing(follow_predictions(sandbox.config)) as predictions:
             async for prediction in predictions:
                 story.hear(prediction)
 
     async def hear_status() -> None:
-        async with aclosing(follow_status(stage.config)) as statuses:
+        async with aclosing(follow_status(sandbox.config)) as statuses:
             async for status in statuses:
                 story.status = status
 
-    steps = _steps(story, stage.config)
+    steps = _steps(story, sandbox.config)
     tasks = [asyncio.create_task(job) for job in (feed.send(steps), hear_predictions(), hear_status())]
     try:
         while not (story.finished or stopped()):
             await asyncio.sleep(FRAME_SECONDS)
-            stage.check()
+            sandbox.check()
             for task in filter(asyncio.Task.done, tasks):
                 task.result()
             if story.now > story.script.seconds + CATCH_UP_SECONDS:
-                raise failure(f"the demo's worker is over {CATCH_UP_SECONDS} s behind", stage.log)
+                raise failure(f"the demo's worker is over {CATCH_UP_SECONDS} s behind", sandbox.log)
             show(story.advance(time.monotonic()))
     finally:
         for task in tasks:

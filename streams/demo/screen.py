@@ -13,7 +13,7 @@ from reweigh.streams.demo.script import BEST, MODELS
 from reweigh.streams.demo.story import SCORED, Moment, Story
 
 COLOURS = dict(zip(MODELS, ("magenta", "cyan", "blue", "yellow"), strict=True))
-BEAT_STYLES = {"break": "red", "alert": "yellow", "bench": "bold green", "release": "green"}
+MOMENT_STYLES = {"break": "red", "alert": "yellow", "bench": "bold green", "release": "green"}
 BARS = "▁▂▃▄▅▆▇█"
 FULL_STORY_S = 45
 WIDEST = 100
@@ -58,8 +58,8 @@ def _dashboard(story: Story, page: str, width: int) -> RenderableType:
         Text(f"{min(story.now, story.script.seconds):.0f} of {story.script.seconds:g} s", "dim"),
     )
     moments = Table.grid(Column(style="dim", no_wrap=True), "", padding=(0, 2))
-    for beat, moment in story.moments.items():
-        moments.add_row(_clock(moment.at), Text(moment.text, BEAT_STYLES.get(beat, "")))
+    for kind, moment in story.moments.items():
+        moments.add_row(_clock(moment.at), Text(moment.text, MOMENT_STYLES.get(kind, "")))
     link = Text.assemble(("Live page: ", "dim"), (page, "underline"), ("   Ctrl-C stops", "dim"))
     return Group(title, link, _models(story, width), _counts(story), "", moments)
 

@@ -16,7 +16,7 @@ PREFIX = "tx-"
 RECENT_EVENTS = 600
 SCORED = (*MODELS, "equal weights", "ensemble")
 
-Beat = Literal["start", "labels", "trust", "break", "alert", "bench", "news", "mend", "release"]
+MomentKind = Literal["start", "labels", "trust", "break", "alert", "bench", "news", "mend", "release"]
 
 
 class Moment(NamedTuple):
@@ -49,7 +49,7 @@ class Story:
         self.predictions = 0
         self.weights: dict[str, float] = dict.fromkeys(MODELS, 1 / len(MODELS))
         self.history: list[tuple[float, dict[str, float]]] = []
-        self.moments: dict[Beat, Moment] = {}
+        self.moments: dict[MomentKind, Moment] = {}
         self.recent, self.whole = Losses(), Losses()
         self.phases = {name: Losses() for name in ("before", "broken", "mended")}
         self.repeats = 0
@@ -79,8 +79,10 @@ class Story:
             return
         answers = [prediction["experts"][name] for name in MODELS]
         given = [answer for answer in answers if answer is not None]
-        said = np.array([*answers, sum(given) / len(given) if given else None, prediction["prediction"]], dtype=float)
-        errors = (said - self._unanswered.pop(number)) ** 2
+        predicted = np.array(
+            [*answers, sum(given) / len(given) if given else None, prediction["prediction"]], dtype=float
+        )
+        errors = (predicted - self._unanswered.pop(number)) ** 2
         broken = self.script.broken
         phase = "before" if number < broken.start else "broken" if number in broken else "mended"
         for losses in (self.phases[phase], self.whole, self.recent):
@@ -138,5 +140,5 @@ class Story:
         elif best.alert:
             self._tell("alert", f"Alert: {BEST} disagrees with the other models.")
 
-    def _tell(self, beat: Beat, text: str) -> None:
-        self.moments.setdefault(beat, Moment(self.now, text))
+    def _tell(self, kind: MomentKind, text: str) -> None:
+        self.moments.setdefault(kind, Moment(self.now, text))

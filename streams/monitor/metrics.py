@@ -38,6 +38,7 @@ class VitalsCollector(Collector):
             yield from _ensemble(vitals.status)
             yield from _experts(vitals.status.learner)
             yield from _detection(vitals.status.learner)
+            yield from _decisions(vitals.status.learner)
         if vitals.status or vitals.ready:
             yield gauge("weight", "Weight for an event with no segment.", self._weights(), by="expert")
 
@@ -159,6 +160,21 @@ def _detection(learner: Diagnostics) -> Iterator[Metric]:
         for by, found in (("baseline", baselines), ("expert", experts)):
             values = {key: getattr(figures, name, None) for key, figures in found.items()}
             yield gauge(f"{by}_{name}", f"{meaning}, by each {by}.", values, by=by)
+
+
+def _decisions(learner: Diagnostics) -> Iterator[Metric]:
+    def each(field: str) -> dict[str, float | None]:
+        return {name: getattr(band, field) for name, band in learner.decisions.items()}
+
+    yield counter("decisions", "Events that got the decision.", each("count"), by="decision")
+    for name, field, meaning in (
+        ("rate", "recent_rate", "Its share of about the last 50,000 events."),
+        ("target_rate", "target_rate", "The share that the config asks for."),
+        ("threshold", "threshold", "What a prediction must pass to get it."),
+        ("positives", "positives", "Positives among the events that got it."),
+        ("recall", "recall", "Their share of all positives."),
+    ):
+        yield gauge(f"decision_{name}", meaning, each(field), by="decision")
 
 
 def _experts(learner: Diagnostics) -> Iterator[Metric]:

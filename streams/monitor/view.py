@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import cycle
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from reweigh.streams.core.learner.status import Status
 from reweigh.streams.monitor.history import Sample
 from reweigh.streams.monitor.problems import LEARNER_SILENT_AFTER_S, Episode
 from reweigh.streams.monitor.vitals import DAY, DELAY_BOUNDS, HOUR, LATENCY_BOUNDS, MINUTE
-from reweigh.streams.pages.plots import Plot, Series, Shading, Values, bar_plot, moment, pens, time_plot
+from reweigh.streams.pages.plots import LineValues, Plot, Series, Shading, bar_plot, moment, pens, time_plot
 from reweigh.streams.pages.render import render
 
 MOST_BARS = 10
@@ -21,6 +22,8 @@ MOST_POINTS = 16_000
 """In a plot with a line for each expert. With over 100 experts, each line has fewer."""
 WINDOW_S = 5
 """Work is committed in batches, so a rate over less time than this would only show where they fell."""
+DECISION_PENS = ("colour3", "colour1", "colour0", "colour4", "colour5")
+"""From red, for the most severe."""
 OUTAGES = ("not_ready", "learner_silent")
 TONES = {"critical": "bad", "warning": "warn", "info": ""}
 
@@ -37,6 +40,8 @@ class View:
         timeline = Timeline(samples, episodes)
         self._pens = pens(experts, timeline.importance(experts), self._pens)
         stride = 1 + len(samples) * len(experts) // (MOST_POINTS + 1)
+        plots = timeline.service_plots() | Timeline(samples[::-stride][::-1], episodes).learner_plots(self._pens)
+        plots |= timeline.decision_plots(list(now.status.learner.decisions) if now.status else [])
         return render(
             "reweigh.streams.monitor",
             "live.html",
@@ -50,7 +55,7 @@ class View:
             pens=self._pens,
             throughput=_rate(_current(recent[0]), _current(now), lambda tally: tally.predictions),
             latency=_quantile(0.99, now.latencies - recent[0].latencies),
-            plots=timeline.service_plots() | Timeline(samples[::-stride][::-1], episodes).learner_plots(self._pens),
+            plots=plots,
             coherence=_coherence,
             clock=_clock,
             duration=_duration,
@@ -97,8 +102,17 @@ class Timeline:
             "delays": bar_plot("labels", _delay_bars(samples[-1].label_delays)),
         }
 
+    def decision_plots(self, decisions: Sequence[str]) -> dict[str, Plot]:
+        def lines(field: str) -> list[Series]:
+            return [
+                Series(name, self._of_decision(name, field), pen)
+                for name, pen in zip(decisions, cycle(DECISION_PENS), strict=False)
+            ]
+
+        return {"rates": self._plot(lines("recent_rate"), is_share=True), "thresholds": self._plot(lines("threshold"))}
+
     def learner_plots(self, pen: Mapping[str, str]) -> dict[str, Plot]:
-        def by_expert(values: Callable[[str], Values]) -> list[Series]:
+        def by_expert(values: Callable[[str], LineValues]) -> list[Series]:
             return [Series(name, values(name), pen[name], is_expert=True) for name in pen]
 
         ours = [status and status.learner.detection for status in self._statuses]
@@ -125,14 +139,17 @@ class Timeline:
         ]
         return time_plot(self._times, series, is_share=is_share, shadings=shadings)
 
-    def _each(self, value: Callable[[Status], float | None]) -> Values:
+    def _each(self, value: Callable[[Status], float | None]) -> LineValues:
         return [value(status) if status else None for status in self._statuses]
 
-    def _of_expert(self, name: str, field: str) -> Values:
+    def _of_expert(self, name: str, field: str) -> LineValues:
         """None from before it was added."""
         return self._each(lambda status: getattr(status.learner.experts.get(name), field, None))
 
-    def _rates(self, count: Callable[[Tally], int]) -> Values:
+    def _of_decision(self, name: str, field: str) -> LineValues:
+        return self._each(lambda status: getattr(status.learner.decisions.get(name), field, None))
+
+    def _rates(self, count: Callable[[Tally], int]) -> LineValues:
         statuses = self._statuses
         return [_rate(statuses[i], now, count) for i, now in zip(self._window_starts, statuses, strict=True)]
 
@@ -148,7 +165,7 @@ def _coherence(status: Status, name: str) -> float | None:
     return expert.coherence if expert and expert.unanswered < learner.served and len(learner.experts) > 1 else None
 
 
-def _precisions(detections: Iterable[object]) -> Values:
+def _precisions(detections: Iterable[object]) -> LineValues:
     return [getattr(figures, "average_precision", None) for figures in detections]
 
 

@@ -12,13 +12,13 @@ DATES_FROM, DATES_UNTIL = 1e8, 1e11
 """Times before 1973 count from the start of a log, not from 1970."""
 ELAPSED_UNITS = (("d", 86400), ("h", 3600), ("s", 1))
 
-Values = Sequence[float | None]
+LineValues = Sequence[float | None]
 
 
 @dataclass(frozen=True)
 class Series:
     name: str
-    values: Values
+    values: LineValues
     """None, or a number that is not finite, leaves a gap."""
     pen: str
     """`ensemble` (bold), `baseline` (dashed), `other` (grey) or one of `COLOURS`."""

@@ -1,13 +1,16 @@
+import os
 import re
 import runpy
 import shutil
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 import pytest
 import yaml
 
+from reweigh.streams.compiling import COMPILING
 from reweigh.streams.config.kafka import KafkaSettings
 
 ROOT = Path(__file__).parents[2]
@@ -50,6 +53,34 @@ def test_every_published_port_is_on_loopback_and_checked_and_every_mounted_file_
             assert service["healthcheck"]["test"]
         sources = [volume.partition(":")[0] for volume in service["volumes"]]
         assert all((ROOT / source).exists() for source in sources if source.startswith("."))
+
+
+def test_the_dockerfile_passes_hadolint():
+    check(Path(sys.executable).with_name("hadolint"), "deploy/Dockerfile")
+
+
+def test_the_helm_chart_passes_lint():
+    check("helm", "lint", "--strict", "deploy/helm/reweigh")
+
+
+def test_the_entrypoint_lets_numba_use_what_the_image_compiled(tmp_path):
+    """On one small kernel: compiling them all would take minutes."""
+    (tmp_path / "tiny.py").write_text(
+        "from reweigh.experts.learning.compiled import kernel\n"
+        "from reweigh.streams.compiling import when_compiling\n"
+        "@kernel\n"
+        "def double(x):\n"
+        "    return 2 * x\n"
+        "with when_compiling(print):\n"
+        "    print(double(21))\n"
+    )
+
+    def run(cache, *entrypoint):
+        env = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": cache, "REWEIGH_COMPILED": "built"}
+        return subprocess.check_output([*entrypoint, sys.executable, "tiny.py"], cwd=tmp_path, env=env, text=True)
+
+    assert run("built") == f"{COMPILING}\n42\n"
+    assert run("copy", DEPLOY / "entrypoint.sh") == "42\n"
 
 
 def test_the_workflow_is_valid():

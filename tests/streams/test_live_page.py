@@ -4,7 +4,7 @@ from itertools import pairwise
 from playwright.sync_api import expect
 
 from reweigh.experts.adapters.health import HealthTracker
-from reweigh.experts.learning.measures.diagnostics import DetectionFigures
+from reweigh.experts.learning.measures.diagnostics import BandDiagnostics, DetectionFigures
 from reweigh.experts.tally import Tally
 from reweigh.streams.monitor.history import MOST_SAMPLES, Sample, SampleHistory
 from reweigh.streams.monitor.problems import ProblemLog
@@ -66,16 +66,19 @@ def test_the_page_answers_the_four_questions_and_a_plot_gives_its_values(page):
     assert hover(page, "Labels by delay", 0.5)[0].startswith("≤")
 
 
-def test_a_binary_task_leads_with_detection_even_where_its_loss_flatters_it(page):
+def test_a_binary_task_leads_with_detection_even_where_its_loss_flatters_it_and_shows_decisions(page):
     experts = {"a": expert(0.9), "b": expert(0.1, detection=DetectionFigures(0.8, 0.7, 0.6))}
     ours = {"detection": DetectionFigures(0.5, 0.75, 0.6), "best_expert": "b", "alert_rate": 0.004}
-    show(page, a_minute(lambda _: experts, task="binary", **ours))
+    decline = BandDiagnostics(480, 0.0041, 0.004, 0.93, True, 75, 0.75, 0.6)
+    show(page, a_minute(lambda _: experts, task="binary", decisions={"decline": decline}, **ours))
     tiles = page.locator("#beating .tile").all()
     assert [(tile.get_attribute("class").split()[1:], *tile.inner_text().splitlines()) for tile in tiles[:2]] == [
         (["bad"], "Average precision", "0.500", "best expert, b: 0.800"),
         (["good"], "Positives caught in the top 0.4%", "75.0%", "best expert, b: 70.0%"),
     ]
     assert hover(page, "Average precision", 0.5)[1:] == ["b 0.8", "ensemble 0.5"]
+    assert hover(page, "Share of events", 0.5)[1:] == ["decline 0.41%"]
+    assert page.locator("#bands td").all_inner_texts() == ["0.41%", "0.40%", "0.9300", "480", "75", "75.0%", "60.0%"]
 
 
 def test_at_phone_width_plots_are_not_shrunk_and_a_table_keeps_its_names(page):

@@ -20,11 +20,10 @@ from reweigh.streams.demo.script import MODELS, PATIENCE
 
 REWEIGH = (sys.executable, "-c", "from reweigh.streams.cli import main; main()")
 START_SECONDS = 600
-SLOW_START_SECONDS = 8
 
 
 @dataclass(frozen=True)
-class Stage:
+class Sandbox:
     config: Config
     port: int
     broker: Broker
@@ -41,13 +40,14 @@ class Stage:
         if self.worker.poll() is not None:
             raise failure("the demo's worker stopped", self.log)
 
-    def is_ready(self) -> bool:
+    def why_not_ready(self) -> str | None:
         with closing(http.client.HTTPConnection(HOST, self.port, timeout=1)) as connection:
             try:
                 connection.request("GET", "/readyz")
-                return connection.getresponse().status == http.HTTPStatus.OK
+                reply = connection.getresponse()
+                return None if reply.status == http.HTTPStatus.OK else reply.read().decode().strip()
             except OSError:
-                return False
+                return "no answer yet"
 
 
 def failure(what: str, log: Path) -> StateError:
@@ -63,6 +63,7 @@ def write_config(path: Path, brokers: str) -> Config:
         "kafka": {"brokers": brokers, "partitions": 2},
         "labels": {"ttl": "10m", "silence": "unknown"},
         "learner": {"patience": PATIENCE},
+        "decisions": {"decline": {"rate": 0.01}, "review": {"rate": 0.03}},
         "experts": {name: {"python": f"reweigh.streams.demo.models:{name}"} for name in MODELS},
     }
     path.write_text(tomli_w.dumps(config))
@@ -70,7 +71,7 @@ def write_config(path: Path, brokers: str) -> Config:
 
 
 @contextmanager
-def staged(announce: Callable[[str], None]) -> Iterator[Stage]:
+def open_sandbox(announce: Callable[[str], None]) -> Iterator[Sandbox]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="reweigh-demo-")))
         announce("Starting a private Kafka (the first start on a machine downloads it, 44 MB)")
@@ -95,19 +96,18 @@ def staged(announce: Callable[[str], None]) -> Iterator[Stage]:
         stack.callback(worker.wait)
         stack.callback(worker.kill)
         stack.enter_context(tether(worker.pid))
-        stage = Stage(config, port, broker, worker, log)
-        if not _becomes_ready(stage, SLOW_START_SECONDS):
-            announce("Waiting for the worker (its first start on a machine compiles the learner)")
-            if not _becomes_ready(stage, START_SECONDS):
-                raise failure(f"the demo's worker was not ready in {START_SECONDS} s", log)
-        yield stage
+        sandbox = Sandbox(config, port, broker, worker, log)
+        _wait_until_ready(sandbox, announce)
+        yield sandbox
 
 
-def _becomes_ready(stage: Stage, seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not stage.is_ready():
-        stage.check()
+def _wait_until_ready(sandbox: Sandbox, announce: Callable[[str], None]) -> None:
+    deadline, is_announced = time.monotonic() + START_SECONDS, False
+    while why := sandbox.why_not_ready():
+        sandbox.check()
+        if why.startswith("starting: compiling") and not is_announced:
+            is_announced = True
+            announce(f"The worker is {why.removeprefix('starting: ')}")
         if time.monotonic() > deadline:
-            return False
+            raise failure(f"the demo's worker was not ready in {START_SECONDS} s", sandbox.log)
         time.sleep(0.1)
-    return True
