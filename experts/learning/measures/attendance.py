@@ -31,7 +31,7 @@ class AttendanceState(NamedTuple):
     experts: Annotated[Records, "experts", PRESENCE]
 
 
-class Attendance:
+class AttendanceTracker:
     def __init__(self, experts: int) -> None:
         self.state = AttendanceState(np.zeros(1, PRESENCE), np.zeros(experts, PRESENCE))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from reweigh.experts.learning.decisions.settings import Decisions, total_rate
 from reweigh.experts.learning.guard.guard import Guard
-from reweigh.experts.learning.measures.attendance import Attendance
+from reweigh.experts.learning.measures.attendance import AttendanceTracker
 from reweigh.experts.learning.measures.bands import BandCounts
 from reweigh.experts.learning.measures.detection import DEFAULT_ALERT_RATE, DetectionScores, detection_figures
 from reweigh.experts.learning.measures.diagnostics import DetectionFigures, ExpertDiagnostics
@@ -26,7 +26,7 @@ class Measures:
         self._names, self._alert_rate = experts, min(total_rate(decisions), 1.0) or DEFAULT_ALERT_RATE
         self.bands, self._has_bands = BandCounts(decisions), bool(decisions)
         self._weighed = np.array([name not in shadows for name in experts])
-        self._scores, self.attendance = Scores(self._weighed), Attendance(len(experts))
+        self._scores, self.attendance = Scores(self._weighed), AttendanceTracker(len(experts))
         self._detection = DetectionScores(self._weighed, silence) if task.kind == "binary" else None
 
     def add(self, steps: ScoredSteps) -> None:
@@ -107,8 +107,8 @@ class Measures:
             }
         return figures
 
-    def _parts(self) -> dict[str, Scores | Attendance | DetectionScores]:
-        parts: dict[str, Scores | Attendance | DetectionScores] = {
+    def _parts(self) -> dict[str, Scores | AttendanceTracker | DetectionScores]:
+        parts: dict[str, Scores | AttendanceTracker | DetectionScores] = {
             "scores": self._scores,
             "attendance": self.attendance,
         }

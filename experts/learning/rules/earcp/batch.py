@@ -11,7 +11,7 @@ from reweigh.experts.learning.steps import Flags, Floats
 
 
 @dataclass(frozen=True)
-class OutcomeBatch:
+class LabelledBatch:
     """Each part treats a row alike wherever the batch was cut, so the state is the same bit for bit."""
 
     answers: Floats

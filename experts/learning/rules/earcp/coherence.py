@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from reweigh.experts.learning.rules.earcp.agreement import Comparison, Profile, in_spreads
-from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch
+from reweigh.experts.learning.rules.earcp.batch import LabelledBatch
 from reweigh.experts.learning.rules.earcp.memory import Memory, Smoother
 from reweigh.experts.learning.steps import Floats
 
@@ -50,7 +50,7 @@ class Coherence:
         self._peers = peers
         self._smooth = Smoother(memory, [alpha], start=0.5, newcomer=0.5)
 
-    def __call__(self, batch: OutcomeBatch) -> Floats:
+    def __call__(self, batch: LabelledBatch) -> Floats:
         profiles = self._profile(batch.answers)
         total, count = np.zeros((2, *batch.awake.shape))
         for peer in self._peers(profiles):
@@ -70,5 +70,5 @@ class Diversity:
     def __init__(self, memory: Memory, alpha: float) -> None:
         self._smooth = Smoother(memory, [alpha])
 
-    def __call__(self, batch: OutcomeBatch) -> Floats:
+    def __call__(self, batch: LabelledBatch) -> Floats:
         return self._smooth(np.square(in_spreads(batch.answers)).sum(axis=-1), batch.unweighted())

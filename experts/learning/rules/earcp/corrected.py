@@ -13,7 +13,7 @@ import numpy as np
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.rules.earcp.agreement import choose_agreement
-from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch
+from reweigh.experts.learning.rules.earcp.batch import LabelledBatch
 from reweigh.experts.learning.rules.earcp.coherence import Coherence, Diversity, Peers, SampledPeers, all_peers
 from reweigh.experts.learning.rules.earcp.losses import choose_loss
 from reweigh.experts.learning.rules.earcp.performance import BINS, PERFORMANCES, Calibration, Measure
@@ -67,7 +67,7 @@ class Earcp(Scored):
             name: ByRollingRange(self.memory.under(name)) if rolling else by_current_range for name in self._shares
         }
 
-    def learn(self, batch: OutcomeBatch) -> Floats:
+    def learn(self, batch: LabelledBatch) -> Floats:
         """Go a period at a time, which bounds the arrays and lets the weights feed back into γ."""
         paths, start = [], 0
         while start < len(batch):
@@ -79,7 +79,7 @@ class Earcp(Scored):
                 self._gamma[0] = self._settings.gamma * sharpening(self.weights())
         return floored(np.concatenate(paths), self.floor)
 
-    def _learn_period(self, batch: OutcomeBatch) -> Floats:
+    def _learn_period(self, batch: LabelledBatch) -> Floats:
         settings = self._settings
         levels = {name: measure(batch) for name, measure in self._measures.items()}
         self.keep_history(levels["accuracy"], levels["coherence"])

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch
+from reweigh.experts.learning.rules.earcp.batch import LabelledBatch
 from reweigh.experts.learning.rules.earcp.losses import ErrorCap, choose_loss
 from reweigh.experts.learning.rules.earcp.settings import HedgeSettings
 from reweigh.experts.learning.rules.earcp.weigher import Weigher
@@ -34,7 +34,7 @@ class Hedge(Weigher):
         self._totals = memory.per_expert("totals")
         self._ranges = memory.shared("ranges", np.zeros(1))
 
-    def learn(self, batch: OutcomeBatch) -> Floats:
+    def learn(self, batch: LabelledBatch) -> Floats:
         losses = self._cap(self._loss(batch.answers, batch.label[:, None]), batch)
         path = np.empty_like(losses)
         _learn(self._totals, self._ranges, self._eta, losses, batch.weight, self.weights(), path)

@@ -8,7 +8,7 @@ import numpy as np
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.compiled import kernel
 from reweigh.experts.learning.labels.damper import DampedLabels, bar_when_learned, remember
-from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch, mean_awake
+from reweigh.experts.learning.rules.earcp.batch import LabelledBatch, mean_awake
 from reweigh.experts.learning.rules.earcp.memory import Memory
 from reweigh.experts.learning.rules.earcp.user_function import UserFunction
 from reweigh.experts.learning.steps import Floats
@@ -59,7 +59,7 @@ class ErrorCap:
             arrays = DampedLabels.empty()._asdict()
             self._capped = DampedLabels._make(memory.shared(f"capped {name}", arrays[name]) for name in arrays)
 
-    def __call__(self, values: Floats, batch: OutcomeBatch) -> Floats:
+    def __call__(self, values: Floats, batch: LabelledBatch) -> Floats:
         if self._level is None:
             return values
         sizes = mean_awake(np.abs(values).reshape(len(values), -1))[:, 0]

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from xxhash import xxh3_64_intdigest
 
 from reweigh.experts.learning.compiled import kernel
-from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch
+from reweigh.experts.learning.rules.earcp.batch import LabelledBatch
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.learning.stored import require
 
@@ -74,7 +74,7 @@ def _marks(names: Sequence[str]) -> Floats:
 
 
 class Influence(NamedTuple):
-    """The fields of an `OutcomeBatch` that say how much each outcome counts."""
+    """The fields of an `LabelledBatch` that say how much each outcome counts."""
 
     weight: Floats
     since: Floats
@@ -93,13 +93,13 @@ class Smoother:
         self._alphas = np.array(alphas, dtype=float)
         self._state = memory.per_expert("smooth", size, len(alphas), start=start, newcomer=newcomer)
 
-    def __call__(self, values: Floats, batch: OutcomeBatch) -> Floats:
+    def __call__(self, values: Floats, batch: LabelledBatch) -> Floats:
         return self._run(values, batch, 0.0)
 
     def level(self) -> Floats:
         return self._state.mean(axis=(1, 2))
 
-    def _run(self, values: Floats, batch: OutcomeBatch, follow: float) -> Floats:
+    def _run(self, values: Floats, batch: LabelledBatch, follow: float) -> Floats:
         columns = np.ascontiguousarray(values).reshape(len(values), -1)
         state = self._state.reshape(-1, len(self._alphas))
         levels = np.zeros_like(columns)
@@ -110,7 +110,7 @@ class Smoother:
 class Standings(Smoother):
     """A smoother in which a sleeper moves with the mean of the others, so that missing a hard spell gains nothing."""
 
-    def __call__(self, values: Floats, batch: OutcomeBatch) -> Floats:
+    def __call__(self, values: Floats, batch: LabelledBatch) -> Floats:
         return self._run(values, batch, 1.0)
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from reweigh.experts.learning.rules.earcp.agreement import top_class
-from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch, mean_awake
+from reweigh.experts.learning.rules.earcp.batch import LabelledBatch, mean_awake
 from reweigh.experts.learning.rules.earcp.losses import ErrorCap, Loss
 from reweigh.experts.learning.rules.earcp.memory import Memory, Smoother, Standings
 from reweigh.experts.learning.steps import Floats
 from reweigh.experts.task import Task
 
-Measure = Callable[[OutcomeBatch], Floats]
+Measure = Callable[[LabelledBatch], Floats]
 
 BINS = 10
 
@@ -25,11 +25,11 @@ class LowLoss:
         self._cap = ErrorCap(memory, task)
         self._smooth = Standings(memory, alphas)
 
-    def __call__(self, batch: OutcomeBatch) -> Floats:
+    def __call__(self, batch: LabelledBatch) -> Floats:
         losses = self._cap(self._loss(batch.answers, batch.label[:, None]), batch)
         return self._smooth(self._reward(losses, batch), batch)
 
-    def _reward(self, losses: Floats, batch: OutcomeBatch) -> Floats:
+    def _reward(self, losses: Floats, batch: LabelledBatch) -> Floats:
         return -losses
 
 
@@ -39,7 +39,7 @@ class Uniqueness(LowLoss):
     With classes, being right is naming the label's class. With numbers, it is having under half of any other's loss.
     """
 
-    def _reward(self, losses: Floats, batch: OutcomeBatch) -> Floats:
+    def _reward(self, losses: Floats, batch: LabelledBatch) -> Floats:
         second = np.sort(losses, axis=1)[:, [min(1, losses.shape[1] - 1)]]
         if self._task.kind == "regression":
             right = losses < second / 2
@@ -59,7 +59,7 @@ class Sharpe:
         self._square = Smoother(memory.under("square"), alphas)
         self._mass = Smoother(memory.under("mass"), alphas)
 
-    def __call__(self, batch: OutcomeBatch) -> Floats:
+    def __call__(self, batch: LabelledBatch) -> Floats:
         losses = self._cap(self._loss(batch.answers, batch.label[:, None]), batch)
         reward = mean_awake(losses) - losses
         mass = self._mass(0 * reward + 1, batch)
@@ -81,7 +81,7 @@ class Calibration:
         self._gaps = Smoother(memory.under("gaps"), alphas, size=task.width * self._bins)
         self._mass = Smoother(memory.under("mass"), alphas)
 
-    def __call__(self, batch: OutcomeBatch) -> Floats:
+    def __call__(self, batch: LabelledBatch) -> Floats:
         bins = np.clip(np.floor(batch.answers * self._bins), 0, self._bins - 1)
         binned = self._cap(batch.errors, batch)[..., None] * (bins[..., None] == np.arange(self._bins))
         gaps = np.abs(self._gaps(binned, batch)).reshape(*batch.awake.shape, -1).sum(axis=-1)
@@ -97,7 +97,7 @@ class Pareto:
             Calibration(memory.under("calibration"), task, alphas),
         )
 
-    def __call__(self, batch: OutcomeBatch) -> Floats:
+    def __call__(self, batch: LabelledBatch) -> Floats:
         first, second = (criterion(batch) for criterion in self._criteria)
         count = np.full(first.shape, first.shape[1] - 1.0)
         for rival in range(first.shape[1]):

@@ -95,12 +95,16 @@ class Gated(MemoryMember):
         return self._inner.expert_scores()
 
 
-class Group(MemoryMember):
+class ExpertGroup(MemoryMember):
     """An ensemble of some of the experts. The others get no weight from it, and it sleeps when all its own do."""
 
     def __init__(self, inner: Earcp, experts: tuple[str, ...]) -> None:
         self.memory, self._inner = inner.memory, inner
         self._columns, self._count = places(inner.memory.experts, experts), len(experts)
+
+    @property
+    def kind(self) -> str:
+        return "Group"
 
     def run(self, run: Run, out: MemberOutput) -> None:
         history = self._inner.follow(run._replace(answers=run.answers.take(self._columns, axis=1)))
@@ -132,7 +136,7 @@ def _earcp(task: Task, experts: tuple[str, ...], settings: EarcpSettings, folder
         groups["the rest"] = rest
     costs = {name: fmean(settings.costs.get(expert, 0.0) for expert in group) for name, group in groups.items()}
     top = _topmost(task, tuple(groups), settings.model_copy(update={"costs": costs}), folder)
-    members = {name: Group(Earcp(task, group, settings, folder), experts) for name, group in groups.items()}
+    members = {name: ExpertGroup(Earcp(task, group, settings, folder), experts) for name, group in groups.items()}
     return {**members, TOP: top}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch
+from reweigh.experts.learning.rules.earcp.batch import LabelledBatch
 from reweigh.experts.learning.rules.earcp.memory import Memory, Window
 from reweigh.experts.learning.rules.earcp.updates import HISTORY
 from reweigh.experts.learning.rules.member import Member, MemberOutput, serve_between
@@ -32,7 +32,7 @@ class Weigher(MemoryMember):
         self._half_life = delay_half_life
 
     @abstractmethod
-    def learn(self, batch: OutcomeBatch) -> Floats:
+    def learn(self, batch: LabelledBatch) -> Floats:
         """Return the weights after each outcome."""
 
     @abstractmethod
@@ -41,7 +41,7 @@ class Weigher(MemoryMember):
 
     def follow(self, run: Run) -> Floats:
         """Learn from a run; return the weights before its first label, and after each."""
-        before, batch = self.weights()[None], OutcomeBatch.within(run, self._half_life)
+        before, batch = self.weights()[None], LabelledBatch.within(run, self._half_life)
         return np.concatenate([before, self.learn(batch)]) if len(batch) else before
 
     def run(self, run: Run, out: MemberOutput) -> None:

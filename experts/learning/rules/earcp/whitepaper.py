@@ -13,7 +13,7 @@ import numpy as np
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.rules.earcp.agreement import Distance, as_answered, top_class
-from reweigh.experts.learning.rules.earcp.batch import OutcomeBatch
+from reweigh.experts.learning.rules.earcp.batch import LabelledBatch
 from reweigh.experts.learning.rules.earcp.coherence import Coherence, all_peers
 from reweigh.experts.learning.rules.earcp.losses import choose_loss
 from reweigh.experts.learning.rules.earcp.memory import Smoother
@@ -40,7 +40,7 @@ class Whitepaper(Scored):
         self._coherence = Coherence(self.memory.under("coherence"), settings.alpha_c, as_answered, agree, all_peers)
         self._weights = self.memory.per_expert("weights", start=1 / len(experts))
 
-    def learn(self, batch: OutcomeBatch) -> Floats:
+    def learn(self, batch: LabelledBatch) -> Floats:
         settings = self._settings
         losses = np.clip(self._loss(batch.answers, batch.label[:, None]), 0, 1) * batch.discount[:, None]
         batch = replace(batch, discount=np.ones(len(batch)))
