@@ -175,15 +175,19 @@ class FileTable:
 
     def erase(self, codes: Iterable[str], columns: Iterable[str]) -> None:
         """Blank the cells of these columns that hold one of the codes, however a number is written."""
-        number = "coalesce(try_cast({0} as double), with_comma({0}))"
-        coded = "{0} in $codes or " + number + " in [try_cast(code as double) for code in $codes]"
-        given = {"codes": list(codes)}
-        for column, (count,) in self._each(f"count_if({coded.format('cell')})", columns, parameters=given).items():
-            if count:
-                cell, pointer = self._cells[column], self._pointers.get(column)
-                patch = json.dumps(_nested(pointer)).replace("'", "''") if pointer else None
-                erased = f", json = json_merge_patch(json, '{patch}')" if patch else ""
-                self._database.execute(f"update cells set {cell} = null{erased} where {coded.format(cell)}", given)
+        number = "coalesce(try_cast(cell as double), with_comma(cell))"
+        coded = f"cell in $codes or {number} in [try_cast(code as double) for code in $codes]"
+        found = self._each(f"list(distinct cell) filter ({coded})", columns, parameters={"codes": list(codes)})
+        changes, patches = [], []
+        for column in [column for column in found if found[column][0]]:
+            cell = self._cells[column]
+            test = " or ".join(f"{cell} = {_quoted(written)}" for written in found[column][0])
+            changes.append(f"{cell} = if({test}, null, {cell})")
+            if self._pointers:
+                patches.append(f"if({test}, {_quoted(json.dumps(_nested(self._pointers[column])))}, '{{}}')")
+        if changes:
+            changes += [f"json = json_merge_patch(json, {', '.join(patches)})"] * bool(patches)
+            self._database.execute(f"update cells set {', '.join(changes)}")
 
     def varies(self, keys: list[str], columns: Iterable[str]) -> list[str]:
         """Return the columns that have more than one value among rows with the same keys."""
@@ -232,8 +236,7 @@ class FileTable:
 
     def _formatted(self, cell: str, written: str) -> str:
         """A column that is all in ISO 8601 stays readable beside one that needs the format."""
-        quoted = written.replace("'", "''")
-        parsed = rf"epoch(try_strptime(regexp_replace({cell}, '^(\d+)\.0$', '\1'), '{quoted}'))"
+        parsed = rf"epoch(try_strptime(regexp_replace({cell}, '^(\d+)\.0$', '\1'), {_quoted(written)}))"
         try:
             return parsed if self._one(f"count({parsed})")[0] else f"from_iso({cell})"
         except (duckdb.InvalidInputException, duckdb.NotImplementedException):
@@ -336,6 +339,10 @@ def _kind(filled: int, numbers: int, truths: int, lists: int) -> ColumnKind:
     if numbers * 2 >= filled:
         return "number"
     return "boolean" if truths == filled else "list" if lists == filled else "text"
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
 
 
 def _nested(pointer: str) -> dict[str, Any]:
