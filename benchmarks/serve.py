@@ -1,6 +1,6 @@
 """`reweigh serve` with six field experts, beside Seldon's MLServer serving a plain weighted mean. Linux only.
 
-uv run python -m benchmarks.serve [--rate 1000] [--seconds 20]
+uv run python -m benchmarks.serve [--rate 1000] [--seconds 15]
 
 The load, the broker and a worker share the machine with the server. While Kafka is up, labels keep the weights
 changing. At the end every reply of reweigh is compared with the predictions topic.
@@ -29,10 +29,11 @@ from tests.service.harness import NO_PROXY, ONE_THREAD, Ensemble, Kafka, Tail, u
 from tests.service.servers import ServerProcess
 
 MLSERVER = "1.7.1"
+TUNING = {"parallel_workers": 0, "debug": False}
 EXPERTS = ("a", "b", "c", "d", "e", "f")
 WEIGHTS = (0.3, 0.25, 0.2, 0.1, 0.1, 0.05)
 TOKEN = "benchmark"
-WARM_UP_S, HISTORY, SATURATING_REQUESTS = 3, 20_000, 20_000
+WARM_UP_S, HISTORY, SATURATING_REQUESTS = 2, 20_000, 10_000
 ROWS = 50_000
 
 random = np.random.default_rng(1)
@@ -88,8 +89,8 @@ def report(title: str, contender: Contender, rate: float, seconds: float) -> Non
 
 
 @contextmanager
-def mlserver(folder: Path) -> Iterator[Contender]:
-    """In an environment of its own, with no access log, and inference in the server's process: its quickest."""
+def mlserver(folder: Path, tuned: bool) -> Iterator[Contender]:
+    """In an environment of its own. Tuned, it has httptools, no access log, and no process apart for inference."""
     port = free_port()
     settings = {"host": "127.0.0.1", "http_port": port, "grpc_port": free_port(), "metrics_port": free_port()}
     model = {
@@ -98,10 +99,10 @@ def mlserver(folder: Path) -> Iterator[Contender]:
         "parameters": {"extra": {"weights": WEIGHTS}},
     }
     folder.mkdir()
-    (folder / "settings.json").write_bytes(orjson.dumps(settings | {"parallel_workers": 0, "debug": False}))
+    (folder / "settings.json").write_bytes(orjson.dumps(settings | (TUNING if tuned else {})))
     (folder / "model-settings.json").write_bytes(orjson.dumps(model))
     (folder / "on_mlserver.py").symlink_to(Path(__file__).resolve().parent / "peers" / "on_mlserver.py")
-    command = ["uvx", "-q", "--python", "3.11", "--with", "httptools", f"mlserver=={MLSERVER}", "start", "."]
+    command = ["uvx", "-q", "--python", "3.11", *["--with=httptools"] * tuned, f"mlserver=={MLSERVER}", "start", "."]
 
     def is_ready() -> bool:
         assert process.poll() is None, (folder / "log").read_text()
@@ -150,10 +151,11 @@ def compare(folder: Path, broker: Broker, ensemble: Ensemble, rate: float, secon
     columns = "p50 (ms) | p99 | p99.9 | requests per CPU-second | the same, saturated | most requests/s"
     print(f"| at {rate:,.0f} requests/s | {columns} |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    with mlserver(folder / "mlserver") as peer:
-        report(f"MLServer {MLSERVER}", peer, rate, seconds)
-    for number, reply in peer.replies.items():
-        assert math.isclose(orjson.loads(reply)["outputs"][0]["data"][0], np.dot(WEIGHTS, SCORES[number % ROWS]))
+    for name, tuned in (("as installed", False), ("tuned", True)):
+        with mlserver(folder / f"mlserver-{tuned}", tuned) as peer:
+            report(f"MLServer {MLSERVER}, {name}", peer, rate, seconds)
+        for number, reply in peer.replies.items():
+            assert math.isclose(orjson.loads(reply)["outputs"][0]["data"][0], np.dot(WEIGHTS, SCORES[number % ROWS]))
 
     with labelling(ensemble, history[HISTORY // 2 :]):
         report("reweigh, Kafka up", ours, rate, seconds)
@@ -176,7 +178,7 @@ def compare(folder: Path, broker: Broker, ensemble: Ensemble, rate: float, secon
     print(f"The backlog was sent {drained:.1f} s after Kafka returned.")
 
 
-def main(rate: float = 1000, seconds: float = 20) -> None:
+def main(rate: float = 1000, seconds: float = 15) -> None:
     experts = {name: {"field": name} for name in EXPERTS}
     with tempfile.TemporaryDirectory(prefix="reweigh-benchmark-") as name, Broker(Path(name, "kafka")) as broker:
         kafka, folder = Kafka(broker.address), Path(name)
