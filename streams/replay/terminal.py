@@ -13,6 +13,7 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
+from reweigh.streams.compiling import when_compiling
 from reweigh.streams.replay import wording
 from reweigh.streams.replay.summary import Summary
 
@@ -33,6 +34,7 @@ def working() -> Iterator[StartStep]:
         with (
             redirect_stdout(sys.stderr),
             Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
+            when_compiling(lambda step: console.is_terminal and console.print(f"{step.capitalize()}.", style="dim")),
         ):
 
             def start(name: str) -> Callable[[float], None]:

@@ -67,6 +67,26 @@ def test_rejects_are_kept_through_a_topic_that_is_compacted_refuses_them_or_is_g
     ensemble.until(lambda: not worker.metric("reweigh_problem", kind="rejects_held"), "the problem to end")
 
 
+def test_an_expert_that_falls_silent_and_null_predictions_show_everywhere_and_end(new_ensemble):
+    ensemble = new_ensemble()
+    worker = ensemble.start()
+
+    def problems_after(*fields):
+        sent = len(ensemble.read("predictions"))
+        ensemble.send("events", [{"id": sent + n} | dict.fromkeys(fields, n % 9 / 10) for n in range(2000)])
+        status = ensemble.status(predictions=sent + 2000)
+        return {(problem["kind"], problem["expert"]) for problem in status["problems"]}
+
+    assert problems_after("a", "b") == set()
+    assert problems_after("a") == {("expert_silent", "b")}
+    assert ("null_predictions", "") in problems_after()
+    for kind, text in (("expert_silent", "b used to answer"), ("null_predictions", "predictions are all null")):
+        ensemble.until(lambda kind=kind: worker.metric("reweigh_problem", kind=kind), "the alert's metric")
+        ensemble.until(lambda text=text: text in worker.log() and text in worker.get("/"), "the log and the page")
+    assert problems_after("a", "b") == set()
+    ensemble.until(lambda: "Ended: The last" in worker.log(), "the log to say that it ended")
+
+
 @pytest.fixture
 def nodes(tmp_path):
     made = cluster(tmp_path / "kafka", 3, {"auto.create.topics.enable": "false"})
