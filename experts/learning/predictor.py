@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from reweigh.experts.learning.decisions.thresholds import CLOSED, Threshold, dec
 from reweigh.experts.learning.receipts import Layout, pick
 from reweigh.experts.learning.rules.member import FLOOR, blend
 from reweigh.experts.learning.rules.registry import RULES
-from reweigh.experts.learning.rules.rule import Forecast, RuleInput
+from reweigh.experts.learning.rules.rule import Forecast, RuleInput, Server
 from reweigh.experts.learning.segments import SlotIndex, check_hashes
 from reweigh.experts.learning.steps import Events, Flags, Floats, Hashes, Ints, Receipts
 from reweigh.experts.learning.stored import State, places
@@ -129,8 +130,10 @@ class Predictor:
         self._columns = places(published.experts, experts)
         self._context = places(published.context_fields, context_fields)
         self._slots = SlotIndex(published.segments)
-        self._shadow = np.array([name in shadows for name in experts])
-        self._benched = np.array([name in published.benched for name in experts])
+        # Shadows get the column -1, and so sleep.
+        self._voters = np.array([-1 if name in shadows else column for column, name in enumerate(experts)])
+        self._rule_columns = np.where(self._columns < 0, -1, self._voters[self._columns])
+        self._benched = np.array([[name in published.benched for name in experts]])
         self._pinned = np.array([published.pinned.get(name, 0.0) for name in experts], dtype=np.float64)
 
     def dump(self) -> bytes:
@@ -156,13 +159,13 @@ class Predictor:
         return cls(published, experts, shadows, context_fields, decisions)
 
     def serve(self, events: Events) -> Served:
-        benched = np.repeat(self._benched[None], len(events.segment), axis=0)
+        benched = self._benched.repeat(len(events.segment), axis=0)
         forecast, recorded = self._forecast(events, benched)
         return self.finish(events, benched, forecast, recorded, self.version, self._decide)
 
     def predictions(self, events: Events) -> Floats:
         """What `serve` would predict, at less cost."""
-        benched = np.repeat(self._benched[None], len(events.segment), axis=0)
+        benched = self._benched.repeat(len(events.segment), axis=0)
         return self.resolve(events, benched, self._forecast(events, benched)[0]).prediction
 
     def finish(
@@ -178,10 +181,8 @@ class Predictor:
         prediction, weights, by_rule = self.resolve(events, benched, forecast)
         decision = decider(events, prediction[:, 0]) if self.thresholds else None
         blocked = np.isin(decision, self._blocking) if decision is not None and self._blocking else None
-        lower, upper = (
-            None if bound is None else np.where(by_rule[:, None], bound, np.nan)
-            for bound in (forecast.lower, forecast.upper)
-        )
+        lower = None if forecast.lower is None else np.where(by_rule[:, None], forecast.lower, np.nan)
+        upper = None if forecast.upper is None else np.where(by_rule[:, None], forecast.upper, np.nan)
         written = receipts.write(
             self.layout,
             len(prediction),
@@ -203,21 +204,26 @@ class Predictor:
         """Use the first that has a prediction: the pinned weights, the rule, or the mean of whoever answered."""
         count, experts, width = events.answers.shape
         resolved = Resolved(np.empty((count, width)), np.empty((count, experts)), np.zeros(count, np.bool_))
-        answers = awake(events.answers, benched | self._shadow, np.arange(experts), np.inf)
+        answers = awake(events.answers, benched, self._voters, np.inf)
         own = np.zeros((0, width)) if forecast.prediction is None else np.ascontiguousarray(forecast.prediction)
         _resolve(np.ascontiguousarray(forecast.weights), own, self._columns, self._pinned, answers, resolved)
         return resolved
+
+    @cached_property
+    def _server(self) -> Server:
+        return self._rule.server(self._published.parts)
 
     def _decide(self, events: Events, prediction: Floats) -> Ints:
         draw = spread_draws(self.version + np.arange(len(prediction))) if events.draw is None else events.draw
         return decide(self.thresholds, prediction, draw)
 
     def _forecast(self, events: Events, benched: Flags) -> tuple[Forecast, Floats]:
-        answers = awake(events.answers, benched | self._shadow, self._columns)
+        answers = awake(events.answers, benched, self._rule_columns)
         context = pick(events.context, self._context) if len(self._context) else events.context[:, :0]
-        recorded = np.full((len(self.layout.recorded), len(answers), self.layout.width), np.nan)
+        recorded = np.empty((len(self.layout.recorded), len(answers), self.layout.width))
+        recorded.fill(np.nan)
         inputs = RuleInput(answers, self._slots.find(events.segment), context)
-        return self._rule.serve(self._published.parts, inputs, recorded), recorded
+        return self._server(inputs, recorded), recorded
 
 
 def require_task(stored: Task, task: Task) -> None:
@@ -228,7 +234,9 @@ def require_task(stored: Task, task: Task) -> None:
 def awake(answers: Floats, asleep: Flags, columns: Ints, largest: float = LARGEST) -> Floats:
     """Return these columns of the answers, with NaN for sleepers and for column -1."""
     chosen = np.empty((len(answers), len(columns), answers.shape[2]))
-    _awake(np.require(answers, np.float64, ["C", "A", "W"]), asleep, columns, largest, chosen)
+    if not (answers.flags.carray and answers.dtype == np.float64):  # the one form that the kernel is compiled for
+        answers = np.array(answers, np.float64, order="C")
+    _awake(answers, asleep, columns, largest, chosen)
     return chosen
 
 

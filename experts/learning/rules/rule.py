@@ -5,7 +5,8 @@ shorter still: see `mean.py`. Controls, the guard, shadows and receipts are the 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,6 +93,9 @@ class Forecast(NamedTuple):
         return Forecast(self.weights.take(rows, axis=0), *(None if each is None else each[rows] for each in others))
 
 
+Server = Callable[[RuleInput, Floats], Forecast]
+
+
 class ExpertScores(NamedTuple):
     """A rule's own performance and coherence for each expert; NaN for an expert that they leave out."""
 
@@ -135,6 +139,11 @@ class Rule(ABC):
     @abstractmethod
     def serve(cls, published: dict[str, State], events: RuleInput, recorded: Floats) -> Forecast:
         """Predict from what `publish` returned, and fill `recorded`, which is (names, events, width) and all NaN."""
+
+    @classmethod
+    def server(cls, published: dict[str, State]) -> Server:
+        """`serve`, for many calls. Override it to prepare once what would weigh on a call for a single event."""
+        return partial(cls.serve, published)
 
     @classmethod  # noqa: B027
     def check_published(cls, published: dict[str, State], task: Task, experts: int, context_fields: int) -> None:
