@@ -16,6 +16,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0  # the upgrade test installs earlier releases from git
       - uses: actions/setup-java@v5
         with:
           distribution: temurin
