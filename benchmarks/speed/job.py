@@ -4,6 +4,7 @@ import copy
 import math
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -100,7 +101,8 @@ class Job(ABC):
     def stop(self) -> None:
         """Stop it in good order, which writes out what it holds in memory and leaves its group."""
         self.process.terminate()
-        self.require(self.process.wait(PATIENCE_SECONDS) == 0, "it did not stop cleanly")
+        clean = (0, 128 + signal.SIGTERM)  # Java reports the signal even after its shutdown hooks have run
+        self.require(self.process.wait(PATIENCE_SECONDS) in clean, "it did not stop cleanly")
         self.kill()
 
     def kill(self) -> None:
