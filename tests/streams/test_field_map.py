@@ -56,6 +56,8 @@ def connect(payload, schema=None):
         ("after.txn", record(connect(change("c", after=ROW)))),
         ("data.txn", record(CLOUD | {"data": ROW})),
         ("txn", record(CLOUD | {"data": ROW})),
+        ("data.txn", record(CLOUD | {"data_base64": "eyJ0eG4iOiA3fQ=="})),
+        ("id", record(CLOUD | {"id": "7", "data_base64": "/w=="})),
         ("id", record(CLOUD | {"id": "7", "data": {"id": 8}})),
         ("data.txn", record(ROW, ce_specversion="1.0")),
         ("id", record(ROW, ce_specversion="1.0", ce_id="7")),

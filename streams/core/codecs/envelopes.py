@@ -6,11 +6,13 @@ its path as written, `payload.after.amount`, and one config reads a topic howeve
 
 from base64 import b64decode
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, auto
 from itertools import repeat
 from operator import contains
 from typing import Any
 
+from reweigh.streams.core.codecs.formats.json import read_json
 from reweigh.streams.core.codecs.values import BadRecord, Reason, decimal_number, iso_date
 from reweigh.streams.core.rows import Headers
 
@@ -55,8 +57,7 @@ def _unwrap(written: Fields, depth: int) -> tuple[Fields, Change | None]:
     if depth and is_connect(written) and type(payload := connect_payload(written)) is dict:
         fields, change = _unwrap(payload, depth - 1)
         return {**fields, "payload": fields}, change
-    if depth and "specversion" in written and type(written.get("data")) is dict:
-        data = written["data"]
+    if depth and "specversion" in written and type(data := _cloud_data(written)) is dict:
         if type(written.get("iodebeziumop")) is str:  # Debezium's converter makes the operation an attribute
             row = data["payload"] if is_connect(data) and type(data["payload"]) is dict else data
             row["op"] = written["iodebeziumop"]
@@ -71,6 +72,14 @@ def _unwrap(written: Fields, depth: int) -> tuple[Fields, Change | None]:
         deleted = written["__deleted"] in ("true", True)
         return written, Change.DELETE if deleted else Change.UPDATE if written.get("__op") == "u" else Change.INSERT
     return written, None
+
+
+def _cloud_data(event: Fields) -> Any:
+    """The SDKs write data that they are given as bytes in base64, even if it is JSON."""
+    if type(encoded := event.get("data_base64")) is str:
+        with suppress(ValueError, BadRecord):  # Data of another type stays as it is.
+            return read_json(b64decode(encoded))
+    return event.get("data")
 
 
 def unwrap_event(written: Fields) -> Fields | None:
