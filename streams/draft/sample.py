@@ -21,10 +21,9 @@ from reweigh.streams.files.doubts import ID_NAME, check_wide, doubts, off_scale
 from reweigh.streams.files.labels import label_words, read_labels
 from reweigh.streams.files.log import Log, read_log
 from reweigh.streams.files.options import FileOptions, listed
-from reweigh.streams.files.source import MADE_AT, MADE_FOR, LogSource, open_source
+from reweigh.streams.files.source import MADE_AT, MADE_FOR, TIME_NAMES, LogSource, open_source
 from reweigh.streams.files.table import plain
 
-TIME_NAMES = ("time", "timestamp", "eventtime", "createdat", "datetime", "date", "ts", "ds")
 SCORE_NAME = re.compile(r"score|risk|prob|percent|pct", re.IGNORECASE)
 NEARLY_ALL = 0.95
 FEWEST_LABELS = 30
@@ -97,8 +96,10 @@ def _task(source: LogSource, kind: TaskKind | None) -> tuple[Task, ExpertColumns
 def _label_fields(source: LogSource, task: Task) -> dict[str, str | list[str]]:
     """Name the fields that differ from a label's usual ones, and list its codes if they are not 0 and 1."""
     roles = source.roles
+    # Labels that are written in the sample's own words will name their events in those words too.
+    own_words = roles.label and plain(roles.label) != "label"
     columns = {
-        "id": source.label_id if source.options.labels else None,
+        "id": source.label_id if source.options.labels or own_words else None,
         "label": roles.label,
         "time": roles.label_time,
         "weight": roles.label_weight,

@@ -1,1 +1,1 @@
-"""The one reader of CSV, Parquet and JSON Lines, for `replay`, `feed` and `init`."""
+"""The one reader of CSV, xlsx, Parquet and JSON Lines, for `replay`, `feed` and `init`."""

@@ -15,9 +15,11 @@ from reweigh.streams.files.source import LogSource
 from reweigh.streams.files.spelling import WITHDRAWN
 from reweigh.streams.files.table import FileTable, plain
 
-BLANK_CODES = [sign * (10**digits - end) for digits in range(2, 10) for end in (1, 0.1, 0.01) for sign in (-1, 1)]
+NINES = [sign * (10**digits - end) for digits in range(2, 10) for end in (1, 0.1, 0.01) for sign in (-1, 1)]
 """99, 999.9, -9999 and the like."""
+BLANK_CODES = [*NINES, -1, -9, -777, -888, -7777, -8888, -999.25, -32767, -32768]
 FAR_RANGES = 10
+FEWEST_REPEATS = 3
 
 ExpertColumns = dict[str, list[str]]
 """Each expert's column, or its column for each class."""
@@ -61,15 +63,19 @@ def read_answers(table: FileTable, task: Task, columns: list[str]) -> Floats:
 
 def blank_codes(values: Floats, labels: Floats) -> list[float]:
     """Return the codes such as -9999 that lie far from these values' and labels' others, and so stand for a blank."""
-    codes = np.unique(values[np.isin(values, BLANK_CODES)])
+    coded = np.isin(values, BLANK_CODES)
+    codes, counts = np.unique(values[coded], return_counts=True)
     if not codes.size:
         return []
     others = np.concatenate([values.ravel(), labels.ravel()])
     others = others[np.isfinite(others) & ~np.isin(others, BLANK_CODES)]
     if others.size < 10:
         return []
-    low, high, reach = others.min(), others.max(), FAR_RANGES * np.ptp(others)
-    return [code for code in codes.tolist() if code < 0 <= low or code < low - reach or code > max(high + reach, 100)]
+    gaps, spread = np.array([np.abs(others - code).min() for code in codes]), np.ptp(others)
+    far = np.isin(codes, NINES) & ((gaps > FAR_RANGES * spread) | ((codes < 0) & (others.min() >= 0)))
+    # A code that recurs among real values needs only to stand clear of them. 99 may be a percentage.
+    recurs = (counts >= FEWEST_REPEATS) & np.isfinite(values[~coded]).any() & (gaps > max(spread / 10, 10))
+    return [code for code in codes[far | recurs].tolist() if not 0 < code < 100]
 
 
 def _scalar_kind(source: LogSource, label: str, experts: list[str]) -> TaskKind:

@@ -11,7 +11,7 @@ import numpy as np
 
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.settings import MAX_EXPERTS
-from reweigh.experts.learning.steps import Floats
+from reweigh.experts.learning.steps import Flags, Floats
 from reweigh.experts.task import Task
 from reweigh.streams.files.log import Log
 from reweigh.streams.files.options import Ambiguous
@@ -26,12 +26,14 @@ FEWEST_ROWS = 20
 """With fewer, columns are alike by chance."""
 SAMPLE_ROWS = 2000
 ROUNDING = 0.011
+LONGEST_HORIZON = 20 * 365 * 86400
+"""A cutoff that is a threshold, such as 0.5, reads as a time in 1970."""
 
 ID_NAME = re.compile(r"(?i:(^|[\s_.-])id)$|[a-z]I[dD]$")
 OTHER_NAME = re.compile(
     r"index|idx|identifier|row(num(ber)?)?|fold|horizon|step|leadtime|(sample)?weight|amount|threshold|quantile|"
     r"year|quarter|month|week|day|hour|weekday|dayofweek|time(stamp)?|cutoff|label|y|ytrue|target|actuals?|truth|"
-    r"(is)?(fraud|chargeback)|.*ratio|sigma|(additive|multiplicative)terms"
+    r"(is)?(fraud|chargeback)|.*ratio|sigma|(additive|multiplicative)terms|[\d.]+%"
 )
 DETAIL = re.compile(
     r"[_.:-]?((q|ql|p|quantile)[_.-]?0?\.?\d+|0\.\d+|\d+%|s[de]|std(dev|err)?|var|(abs_?)?err(or)?|resid(ual)?)"
@@ -39,7 +41,7 @@ DETAIL = re.compile(
 """What follows a forecast's name in the name of its quantile, spread or error."""
 LOWER, UPPER = (
     re.compile(rf"(?<![a-z])({words})(?![a-z])|({end})(bound)?$", re.IGNORECASE)
-    for words, end in (("lo|low|lower|lwr|lb|lcl|min", "lower"), ("hi|high|upper|upr|ub|ucl|max", "upper"))
+    for words, end in (("l|lo|low|lower|lwr|lb|lcl|min", "lower"), ("u|hi|high|upper|upr|ub|ucl|max", "upper"))
 )
 CLASS_0_NAME = re.compile(r"(?<![\d.])0$|(?<![a-z])(neg(ative)?|no|false|legit|normal)$", re.IGNORECASE)
 EXPERT_NAME = re.compile(r"model|expert|method|algorithm|forecaster|variable|team", re.IGNORECASE)
@@ -54,7 +56,7 @@ def doubts(answers: dict[str, Floats], labels: Floats, task: Task) -> dict[str, 
         found |= {name: why for name in columns if (why := _alone(name, columns[name], truth, task))}
         stride = max(1, len(truth) // SAMPLE_ROWS)
         sample = {name: values[::stride] for name, values in columns.items()}
-        found |= dict(_companions(sample))
+        found = dict(_errors(columns, truth)) | found | dict(_companions(sample))
         if task.kind == "binary":
             found = dict(_decisions(columns)) | found | dict(_other_classes(sample, columns, truth))
     return {name: found[name] for name in answers if name in found}
@@ -80,6 +82,8 @@ def check_wide(source: LogSource, numeric: list[str]) -> None:
     table, roles = source.table, source.roles
     texts = [column for column in source.spare_columns if table.kind(column) == "text" or EXPERT_NAME.search(column)]
     keys = [column for column in roles if column and table.find(column)]
+    if len(numeric) == 1 and roles.id and table.count_distinct([roles.id]) == table.rows:
+        keys.remove(roles.id)  # A long table from a database has an id for each row.
     if source.long_experts or not texts or not keys or table.rows < 1.5 * (events := table.count_distinct(keys)):
         return
     # In a table of many series, rows at one time have different labels. In a long table they never do.
@@ -98,10 +102,12 @@ def check_wide(source: LogSource, numeric: list[str]) -> None:
             raise Ambiguous(f"{problem}; give --long, or --experts if it has not", "--long", f"{column},{answer}")
 
 
-def check_horizon(source: LogSource, log: Log, delay: float) -> None:
+def check_horizon(source: LogSource, log: Log, task: Task, delay: float) -> None:
     """Refuse to let a forecast learn from labels that came after it was made."""
     table, roles = source.table, source.roles
-    for names, sign in ((MADE_AT, 1), (MADE_FOR, -1)):
+    # Beside a payment, an issue date is the card's.
+    made = tuple(name for name in MADE_AT if task.kind == "regression" or not name.startswith("issue"))
+    for names, sign in ((made, 1), (MADE_FOR, -1)):
         column = source.guess("time", names)
         if not column or column in roles or not roles.time or source.options.delay_rows is not None:
             continue
@@ -112,7 +118,7 @@ def check_horizon(source: LogSource, log: Log, delay: float) -> None:
         except UsageError:
             continue  # It holds no times: an origin may be an airport.
         delays = np.nan_to_num(log.label_time - log.time, nan=delay)[: table.rows]
-        if (horizon > delays).any():
+        if ((horizon > delays) & (horizon < LONGEST_HORIZON)).any():
             made_at, made_for = (column, roles.time)[::sign]
             segment = not roles.segment and source.guess("segment")
             raise Ambiguous(
@@ -146,6 +152,8 @@ def _named_otherwise(name: str) -> bool:
 
 def _alone(name: str, values: Floats, truth: Floats, task: Task) -> str | None:
     given = values[np.isfinite(values)]
+    if task.kind == "binary" and _marks_one_class(np.isfinite(values), truth):
+        return "gives the label away"
     if len(given) < FEWEST_ROWS or not np.ptp(given):
         return None
     whole = bool((given == np.round(given)).all())
@@ -163,7 +171,8 @@ def _alone(name: str, values: Floats, truth: Floats, task: Task) -> str | None:
                 return "gives the label away"
         if CLASS_0_NAME.search(name) and _correlation(values, truth) < -3 / np.sqrt(len(truth)):
             return "seems to be the probability of 0"
-        return "holds counts or codes" if whole and (given.min() < 0 or given.max() > 1) else None
+        counted = whole and (given.min() < 0 or given.max() > 1)
+        return "holds counts or codes, or is on another scale" if counted else None
     if np.isclose(values, truth)[truth != np.median(truth)].mean() > 0.99:
         return "gives the label away"
     low, high = np.quantile(truth, [0.01, 0.99])
@@ -171,6 +180,32 @@ def _alone(name: str, values: Floats, truth: Floats, task: Task) -> str | None:
     apart = np.mean((values >= low - margin) & (values <= high + margin)) < 0.25
     coded = whole and len(np.unique(given)) <= 60 and np.mean(truth == np.round(truth)) < 0.5
     return "does not follow the label" if (apart or coded) and _correlation(values, truth) < 0.5 else None
+
+
+def _marks_one_class(filled: Flags, truth: Floats) -> bool:
+    """Say whether a column is filled in for the positives alone, as a chargeback's amount may be."""
+    few = FEWEST_ROWS / 4
+    return bool(not filled[truth == 0].any() and filled[truth == 1].sum() >= few and (truth == 0).sum() >= FEWEST_ROWS)
+
+
+def _errors(columns: dict[str, Floats], truth: Floats) -> Iterator[tuple[str, str]]:
+    """Find the columns that are another's error, plain or squared. They are made from the label, and so leak it."""
+    known = np.flatnonzero(np.isfinite(truth))
+    if len(known) < FEWEST_ROWS or not np.ptp(truth[known]):
+        return
+    # Both ends are needed: where the label is 0, an answer is its own error.
+    rows = known[np.argsort(truth[known])][np.r_[:FEWEST_ROWS, -FEWEST_ROWS:0]]
+    table = np.ma.masked_invalid([values[rows] for values in columns.values()])
+    names, errors = list(columns), abs(table - truth[rows])
+    sizes = errors.mean(axis=1)
+    for (place, name), power in product(enumerate(names), (1, 2)):
+        if len(np.unique(errors[place].compressed().round(9))) < FEWEST_ROWS / 4:
+            continue  # An answer of 0.1 or 0.9 errs by 0.1, and so may a constant expert answer.
+        gaps = abs(abs(table) - errors[place] ** power)
+        alike = (gaps.max(axis=1) < 0.02 * sizes[place] ** power) & (gaps.count(axis=1) > 1.5 * FEWEST_ROWS)
+        # The answer is its error's error too, but lies nearer to the label.
+        for other in np.flatnonzero(np.ma.filled(alike & (sizes > sizes[place]), False)):
+            yield names[other], f"is the error of {name!r}"
 
 
 def _companions(columns: dict[str, Floats]) -> Iterator[tuple[str, str]]:

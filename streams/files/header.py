@@ -24,7 +24,7 @@ class Header(NamedTuple):
     lines: int
     """How many lines come before the first row of data."""
     doubled: bool = False
-    """The next row is a header too, as pandas writes for columns with two levels."""
+    """The next row is a header too, such as a row of units, or the second level of pandas' columns."""
 
 
 def find_header(head: str) -> Header | None:
@@ -59,9 +59,11 @@ def _fit(head: str, delimiter: str) -> tuple[tuple[bool, int], Header] | None:
 
 
 def _names_numbers(upper: list[str], lower: list[str]) -> bool:
-    """Say whether the upper row has words over most of the lower row's numbers."""
-    above = [cell for cell, below in zip(upper, lower, strict=False) if NUMBER.fullmatch(below)]
-    words = [cell for cell in above if cell[:1].isalpha() and cell.lower() not in BLANKS]
+    """Say whether the upper row has no number, but names or units over the lower row's numbers and dates."""
+    above = [cell for cell, below in zip(upper, lower, strict=False) if NUMBER.match(below)]
+    words = [cell for cell in above if cell and not NUMBER.match(cell) and cell.lower() not in BLANKS]
+    if not any(map(NUMBER.match, upper)):
+        return bool(words)
     return len(words) > max(1, len(above) / 2) and not any(map(NUMBER.fullmatch, upper))
 
 

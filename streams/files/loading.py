@@ -32,7 +32,7 @@ MAX_NESTING = 64
 READER_BYTES = 2**28
 JSON_START = re.compile(r'([^\n]*\n)??\s*(\[\s*)?\{\s*["}]')
 """An object on the second line counts too, so that a stray first line is reported as the fault that it is."""
-ENVELOPE = (*MARKERS, "before", "after", "data", "source", "transaction", "ts_ms", "ts_us", "ts_ns")
+ENVELOPE = (*MARKERS, "before", "after", "data", "data_base64", "source", "transaction", "ts_ms", "ts_us", "ts_ns")
 EMPTY_ROW = re.compile(rb"\n[ \t,;|]+(?=\n|\Z)")
 COPY_NAME = re.compile(r"/(dev|proc/\w+)/fd/\d+")
 LONG_LINE = f"is over {MAX_LINE_BYTES >> 20} MiB long; write a row a line"
@@ -99,7 +99,10 @@ def _load_csv(database: DuckDBPyConnection, content: bytes, head: str, path: Pat
     if header is None:
         raise UsageError(f"{path} has no header row; start it with the columns' names, as in id,time,label,model_a")
     if header.doubled:
-        raise UsageError(f"{path} has a header of several rows; leave one, with a name of its own for each column")
+        raise UsageError(
+            f"{path} has a header of several rows, such as units under the names; leave one, with a name of its own "
+            "for each column"
+        )
     _check_width(len(header.names), path)
     # The title and the header are cut off, so that no quote in them can swallow a row.
     above = sum(map(len, islice(io.BytesIO(content), header.lines)))

@@ -16,10 +16,9 @@ from reweigh.experts.task import Task
 from reweigh.streams.core.codecs.values import MAX_ID_BYTES, MAX_WEIGHT
 from reweigh.streams.files.labels import read_labels
 from reweigh.streams.files.options import Ambiguous, listed
-from reweigh.streams.files.source import LogSource
+from reweigh.streams.files.source import TIME_NAMES, LogSource
 from reweigh.streams.files.table import FileTable, Positions
 
-DATE_NAMES = ("time", "date", "ds", "timestamp")
 ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d", re.IGNORECASE)
 
 
@@ -132,7 +131,7 @@ def _shared_keys(source: LogSource) -> tuple[list[str], list[Hashable], list[Has
     table, labels, roles = source.table, source.labels, source.roles
     pairs = {column: column for column in labels.columns if column in table.columns and column != roles.label}
     about = roles.label_time if roles.label_time in table.columns else roles.time
-    if about and about not in pairs and (date := next(filter(None, map(labels.find, DATE_NAMES)), None)):
+    if about and about not in pairs and (date := next(filter(None, map(labels.find, TIME_NAMES)), None)):
         pairs[date] = about
     if not pairs:
         raise Ambiguous(f"{table.path} and {labels.path} have no column in common to join them by", "--id", "COLUMN")

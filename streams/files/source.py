@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +18,16 @@ from reweigh.streams.files.spelling import WITHDRAWN
 from reweigh.streams.files.table import FileTable, open_table, plain
 from reweigh.streams.files.unpacking import CELL_BYTES, check_growth
 
-MADE_AT = ("cutoff", "referencedate", "forecastdate", "origindate", "forecastorigin", "origin", "issuetime", "asof")
+MADE_AT = (
+    *("cutoff", "forecastorigin", "origin", "asof", "trainend", "vintage", "issuedat", "madeat", "madeon"),
+    *map("".join, product(("cutoff", "reference", "forecast", "origin", "issue", "asof", "init"), ("date", "time"))),
+)
 """What forecasting tools call the time when a forecast was made."""
 MADE_FOR = ("ds", "targetenddate", "targetdate", "targettime", "validtime")
 """And the time that it is about."""
+TIME_NAMES = ("time", "timestamp", "eventtime", "createdat", "datetime", "date", "ts", "ds")
 USUAL_NAMES = {
-    "time": (*MADE_AT, "time", "timestamp", "eventtime", "createdat", "datetime", "date", "ts", *MADE_FOR, "unnamed:0"),
+    "time": (*MADE_AT, *TIME_NAMES, *MADE_FOR, "unnamed:0"),
     "label": ("label", "y", "ytrue", "actual", "truth", "observed", "isfraud", "fraud", "outcome", "class", "target"),
     "segment": ("uniqueid", "location", "itemid", "seriesid", "series"),
 }
@@ -167,6 +172,10 @@ def _widened(source: LogSource, expert: str, answer: str) -> LogSource:
     keys = [column for column in named if column and table.find(column)]
     if not keys:
         raise Ambiguous(f"{table.path}: --long needs a column that tells the events apart", "--id", "COLUMN")
+    if roles.id and roles.time and table.count_distinct(keys) == table.rows:
+        event = [column for column in (roles.time, roles.segment) if column]
+        if table.count_distinct([*event, expert]) == table.rows >= 1.5 * table.count_distinct(event):
+            raise UsageError(f"{table.path}: column {roles.id!r} names rows, not events; remove it, or change --id")
     experts = sorted(table.words(expert))
     if not 0 < len(experts) <= MAX_EXPERTS:
         raise UsageError(f"--long: column {expert!r} names {len(experts):,} experts; keep 1 to {MAX_EXPERTS}")

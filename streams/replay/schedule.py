@@ -1,4 +1,4 @@
-"""TieOrdering a log into the steps that the service's learner would have received, had there been no lag.
+"""Ordering a log into the steps that the service's learner would have received, had there been no lag.
 
 A row gives up to three inputs: its event, its label, and the end of its ttl. They run in time order. At one instant,
 labels come before events, and each kind keeps the rows' order. A label that comes before its event, or with it, waits

@@ -147,7 +147,7 @@ def _plan(source: LogSource, log: Log, task: Task, timing: Timing) -> Schedule:
     if np.isnan(log.time).all():
         raise UsageError(f"{table.path}: column {roles.time!r} is blank; give every event its time")
     check_day_numbers(source, log, timing.delay or 0.0)
-    check_horizon(source, log, timing.delay or 0.0)
+    check_horizon(source, log, task, timing.delay or 0.0)
     if timing.delay is None:
         if not roles.label_time:
             raise UsageError(

@@ -127,3 +127,9 @@ def test_the_command_that_it_suggests_reads_the_sample_by_the_draft(header, row,
     suggested = shlex.split(reweigh("init", "sample.csv", *options.split()).rpartition("try: reweigh ")[2])
     found = json.loads(reweigh(*suggested, "--rule", "mean", "--json"))
     assert found["experts"] == {"m_1": pytest.approx(1 / 16 + 2 / 3 / 64)}
+
+
+def test_a_label_in_the_samples_own_words_names_its_event_in_them_too():
+    rows = [{"payload": {"id": f"tx-{n}", "label": n % 2, "score": 0.5}} for n in range(4)]
+    config = drafted("\n".join(map(json.dumps, rows)), name="sample.jsonl")
+    assert (config.events.id, config.labels.id, config.labels.label) == ("payload.id", "payload.id", "payload.label")

@@ -73,6 +73,11 @@ def long(rows, *experts):
         (lambda row: {"disputed": row["label"]}, "'disputed' gives the label away"),
         (lambda row: {"kept": 1 - row["label"]}, "'kept' gives the label away"),
         (lambda row: {"refund": row["label"] * (row["id"] % 5) * 9.5}, "'refund' gives the label away"),
+        (lambda row: {"cb": 1 if row["label"] else None}, "'cb' gives the label away"),
+        (lambda row: {"brier": round((row["good"] - row["label"]) ** 2, 4)}, "'brier' is the error of 'good'"),
+        (lambda row: {"miss": abs(row["fair"] - row["label"])}, "'miss' is the error of 'fair'"),
+        (lambda row: {"points": round(100 * row["good"])}, "needs its range in a --config"),
+        (lambda row: {"cutoff": 0.5}, "'cutoff' is not named like a model"),
         (lambda row: {"X": row["id"] + 1}, "'X' numbers the rows"),
         (lambda row: {"retries": row["id"] % 7 // 3}, "'retries' holds counts or codes"),
         (lambda row: {"price": 3.5 + row["id"]}, "'price' is mostly far off the label's scale"),
@@ -89,6 +94,8 @@ def test_a_number_beside_a_fraud_models_is_no_expert(extra, cause):
         (lambda row: {"ets-lo-90": row["ets"] - 4, "ets-hi-90": row["ets"] + 4}, "is an interval's bound"),
         (lambda row: {"yhat_lower": row["ets"] - 4, "yhat_upper": row["ets"] + 4}, "is an interval's bound"),
         (lambda row: {"Lo 80": row["ets"] - 4, "Hi 80": row["ets"] + 4}, "is an interval's bound"),
+        (lambda row: {"ci_l": row["ets"] - 4, "ci_u": row["ets"] + 4}, "is an interval's bound"),
+        (lambda row: {"2.5%": row["ets"] - 4, "97.5%": row["ets"] + 4}, "is not named like a model"),
         (lambda row: {"ets-q-10": row["ets"] - 4}, "quantile, spread or error"),
         (lambda row: {"sales": row["label"]}, "'sales' gives the label away"),
         (lambda row: {"celsius": 20 + row["label"] % 1}, "'celsius' does not follow the label"),
@@ -96,6 +103,37 @@ def test_a_number_beside_a_fraud_models_is_no_expert(extra, cause):
 )
 def test_a_number_beside_a_forecast_is_no_expert(extra, cause):
     assert settled([row | extra(row) for row in FORECASTS], "", cause) == clean("forecasts")
+
+
+def test_a_residual_on_the_labels_own_scale_is_no_expert():
+    rows = [row | {name: row[name] - 110 for name in ("label", "ets", "naive")} for row in FORECASTS]
+    leaking = [row | {"e": round(row["label"] - row["naive"], 2)} for row in rows]
+    assert settled(leaking, "", "'e' is the error of 'naive'") == outcome(rows, "")
+
+
+def test_a_constant_that_equals_a_steady_error_is_an_expert():
+    rows = [row | {"sure": 0.9 if row["label"] else 0.1, "prior": 0.1} for row in FRAUD]
+    assert len(results(save(Path("log.csv"), rows), "--delay", "5m", *QUICK)["experts"]) == 5
+
+
+def test_a_cards_issue_date_is_no_forecasts():
+    assert outcome([row | {"issue_date": "2024-05-01"} for row in FRAUD], "--delay 5m") == clean("fraud")
+
+
+@pytest.mark.parametrize("written", ["%Y.%m", "%Y%j", "%y%m%d"])
+def test_dates_in_digits_are_not_taken_for_seconds(written):
+    months = [date(2021 + n // 12, n % 12 + 1, 1) for n in range(len(FRAUD))]
+    rows = [row | {"time": month} for row, month in zip(FRAUD, months, strict=True)]
+    in_digits = [row | {"time": row["time"].strftime(written)} for row in rows]
+    assert settled(in_digits, "--delay 31d", "could be a date") == outcome(rows, "--delay 31d")
+
+
+@pytest.mark.parametrize("units", [",s,-,%,%,%", ",UTC,-,-,-,-", ",[s],0/1,[-],[-],[-]", ",(s),,,,", "id,,,,,"])
+def test_a_row_of_units_is_refused_as_a_header(units):
+    names, rows = save(Path("log.csv"), FRAUD).read_text().split("\n", 1)
+    Path("log.csv").write_text(f"{names}\n{units}\n{rows}")
+    code, _, err = replay("log.csv", "--delay", "5m")
+    assert (code, "a header of several rows, such as units" in err) == (2, True)
 
 
 def test_several_series_at_one_time_are_no_long_table():
@@ -117,6 +155,8 @@ def test_poor_models_and_hard_rules_are_experts():
     [
         (renamed(FORECASTS, segment="unique_id", label_time="ds", time="cutoff", label="y"), "", "no column 'label'"),
         (renamed(FORECASTS, label_time="time", time="cutoff"), "--delay 1d", "made at 'cutoff' for 'time'"),
+        (renamed(FORECASTS, label_time="time", time="Cutoff Date"), "--delay 1d", "made at 'Cutoff Date'"),
+        (renamed(FORECASTS, label_time="time", time="issued_at"), "--delay 1d", "made at 'issued_at'"),
         (renamed(FORECASTS, label_time="target_end_date"), "--delay 1d", "made at 'time' for 'target_end_date'"),
         (long(FORECASTS, "ets", "naive"), "", "a row for each 'model_id'"),
         (renamed(long(FORECASTS, "ets", "naive"), segment="location"), "--long model_id,value", "in 'location'"),
@@ -151,6 +191,18 @@ def test_a_code_for_a_blank_is_a_blank(code, options):
         ]
 
     assert outcome(with_gaps(code), options) == outcome(with_gaps(None), "")
+
+
+@pytest.mark.parametrize(("code", "shift"), [(-99, -110), (999, 700), (-1, 0), (-32768, 0), (-999.25, -110)])
+def test_a_code_that_recurs_is_a_blank_on_any_scale(code, shift):
+    rows = [row | {name: row[name] + shift for name in ("label", "ets", "naive")} for row in FORECASTS]
+    coded, blank = ([row if n % 9 else row | {"ets": gap} for n, row in enumerate(rows)] for gap in (code, None))
+    assert outcome(coded, "") == outcome(blank, "")
+
+
+def test_minus_one_among_whole_numbers_is_no_blank():
+    rows = [{"time": n, "label": n % 23 - 1, "m": (n + 1) % 23 - 1} for n in range(99)]
+    assert results(save(Path("log.csv"), rows), "--delay", "1s", *QUICK)["learned"] == 99
 
 
 def test_a_forecast_of_999_among_others_like_it_is_no_blank():
@@ -201,6 +253,12 @@ def test_rows_stand_in_for_times():
             "look like classes",
         ),
         (renamed(long(FRAUD, "good", "fair")[:190], model_id="by", id="n"), "--delay 1m", "a row for each 'by'"),
+        ([row | {"id": n} for n, row in enumerate(long(FRAUD, "good", "fair", "poor"))], "", "a row for each"),
+        (
+            [row | {"id": n} for n, row in enumerate(long(FRAUD, "good", "fair", "poor"))],
+            "--long model_id,value",
+            "'id' names rows, not events",
+        ),
         ([row | {"time": 46023 + row["id"]} for row in FRAUD], "--delay 1d", "looks like a spreadsheet's day"),
         (FRAUD, "--label truth", "--label: log.csv has no column 'truth'"),
         (FRAUD, "--delay 1m --positive Fraud", "holds only '0', '1'"),
