@@ -1,4 +1,4 @@
-"""How well decisions hold their rates: `uv run python -m benchmarks.decisions [--data FOLDER]`.
+"""How well decisions hold their rates: `uv run python -m benchmarks.decisions [--data FOLDER] [--rule RULE]`.
 
 Each cell is the worst miss of either rate over any 50,000 events, once the first thresholds have reached the workers.
 """
@@ -15,6 +15,7 @@ from reweigh.experts.learning.controls import Bench, Control
 from reweigh.experts.learning.decisions.rates import PROMISED_EVENTS
 from reweigh.experts.learning.decisions.settings import DecisionSettings
 from reweigh.experts.learning.learner import Learner
+from reweigh.experts.learning.settings import LearnerSettings
 from reweigh.experts.learning.steps import Ints, Receipts, Step
 
 RATES = {"decline": 0.004, "review": 0.01}
@@ -65,16 +66,20 @@ def upsets(events: int) -> dict[str, tuple[Trial, dict[int, Control]]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder of the public evaluation streams")
-    folder, trials = parser.parse_args().data, upsets(150_000)
+    parser.add_argument("--rule", default="blend")
+    given, trials = parser.parse_args(), upsets(150_000)
+    folder, settings = given.data, LearnerSettings(rule=given.rule)
     for name in ("ulb_fraud_experts", "handbook_fraud_experts") if folder else ():
         trials[name] = Trial.read(folder / f"{name}.csv.gz", DELAYS[name]), {}
     print_row("stream", "no lag", *(f"a lag of {lag:,} events" for lag in LAGS), header=True)
     for name, (trial, controls) in trials.items():
         lagged = [
-            worst_miss(serve_with_lag(trial, trial.learner(decisions=DECISIONS), lag, controls), start=1000 + lag)
+            worst_miss(
+                serve_with_lag(trial, trial.learner(settings, decisions=DECISIONS), lag, controls), start=1000 + lag
+            )
             for lag in LAGS
         ]
-        at_once = None if controls else trial.replay(trial.learner(decisions=DECISIONS)).decision
+        at_once = None if controls else trial.replay(trial.learner(settings, decisions=DECISIONS)).decision
         print_row(name, "–" if at_once is None else f"{worst_miss(at_once):.0%}", *(f"{miss:.0%}" for miss in lagged))
 
 
