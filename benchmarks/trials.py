@@ -29,8 +29,12 @@ DELAYS = {
     "football_odds": DAY,
     "tennis_odds": DAY,
     "flusight_hosp": 14 * DAY,
+    "ulb_champion": 2 * HOUR,
+    "talkingdata_clicks": 12 * HOUR,
+    "commit_defects": 90 * DAY,
+    "uwme_temperature": 2 * DAY,
 }
-"""The public evaluation streams. None records when its labels came, so each is given a delay."""
+"""The public evaluation streams. Each is given a delay for its labels."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Trial:
     label_weight: Floats | float = 1.0
     silence: str = "unknown"
     ttl: float = math.inf
+    withdrawn: Any = False
+    """Whether each event is withdrawn as it is served, as a declined payment is."""
 
     @classmethod
     def read(cls, path: Path, delay: float) -> Self:
@@ -61,6 +67,11 @@ class Trial:
         answers[where] = values
         return self.but(answers=answers)
 
+    def inflated(self, factors: Any) -> Self:
+        """With each expert's odds multiplied by its factor, as class weights and undersampling do."""
+        scaled = np.asarray(factors)[..., None] * self.answers
+        return self.but(answers=scaled / (scaled + 1 - self.answers))
+
     @property
     def names(self) -> list[str]:
         return [f"e{i}" for i in range(self.answers.shape[1])]
@@ -72,15 +83,16 @@ class Trial:
 
     def plan(self) -> Schedule:
         count = len(self.time)
-        arrival = self.time + self.delay
+        withdrawn = np.broadcast_to(self.withdrawn, count).astype(bool)
+        arrival = np.where(withdrawn, self.time, self.time + self.delay)
         label = self.truth.argmax(axis=1)[:, None] if self.task.classes else self.truth
         log = Log(
             ids=list(map(str, range(count))),
             is_event=np.ones(count, bool),
             time=self.time,
             segment=self.events().segment,
-            label=np.where(np.isfinite(arrival)[:, None], label, np.nan),
-            withdrawn=np.zeros(count, bool),
+            label=np.where((np.isfinite(arrival) & ~withdrawn)[:, None], label, np.nan),
+            withdrawn=withdrawn,
             label_time=np.where(np.isfinite(arrival), arrival, np.nan),
             label_weight=np.broadcast_to(self.label_weight, count).astype(float),
         )
@@ -94,9 +106,13 @@ class Trial:
         learner, plan = learner or self.learner(LearnerSettings(**settings)), self.plan()
         return learner.replay(self.events(len(learner.settings.context_fields)), plan.steps, plan.rows)
 
+    def predictions(self, **settings: Any) -> Floats:
+        learner, plan = self.learner(LearnerSettings(**settings)), self.plan()
+        return learner.predictions(self.events(len(learner.settings.context_fields)), plan.steps, plan.rows)
+
     def errors(self, **settings: Any) -> Floats:
         """Each event's squared error under these learner settings."""
-        return ((self.replay(**settings).prediction - self.truth) ** 2).sum(axis=1)
+        return ((self.predictions(**settings) - self.truth) ** 2).sum(axis=1)
 
     def expert_losses(self) -> Floats:
         """Each expert's mean squared error, with the row's mean in place of its blanks."""

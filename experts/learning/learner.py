@@ -42,9 +42,8 @@ from reweigh.experts.learning.labels.stall import StallDetector
 from reweigh.experts.learning.measures.diagnostics import Diagnostics
 from reweigh.experts.learning.measures.measures import Measures
 from reweigh.experts.learning.measures.scores import ScoredSteps
-from reweigh.experts.learning.predictor import LARGEST, Predictor, Publication, Served, awake, require_task
+from reweigh.experts.learning.predictor import LARGEST, Predictor, Publication, Served, awake, require_task, rule_class
 from reweigh.experts.learning.receipts import Layout, read
-from reweigh.experts.learning.rules.registry import RULES
 from reweigh.experts.learning.rules.rule import IGNORED, Forecast, Rule, RuleSetup, Run
 from reweigh.experts.learning.segments import MAX_SEGMENTS, Segments
 from reweigh.experts.learning.settings import MAX_EXPERTS, LearnerSettings
@@ -268,6 +267,7 @@ class Learner:
             at=steps.at,
             served_at=steps.served_at,
             stalled=stalled,
+            outdated=np.zeros_like(serve),
         )
         off = benched.take(self._columns, axis=1)
         if self.settings.guarded:
@@ -436,8 +436,11 @@ class Learner:
 
 
 def _build_rule(setup: RuleSetup) -> Rule:
+    intervals = setup.settings.interval is not None
+    if intervals and setup.task.kind != "regression":
+        raise UsageError('learner.interval: only for task = "regression"; remove it')
     try:
-        return RULES[setup.settings.rule].load()(setup)
+        return rule_class(setup.settings.rule, intervals)(setup)
     except UsageError as error:
         raise UsageError(f"learner.{setup.settings.rule}: {error}") from error.__cause__
 

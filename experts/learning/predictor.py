@@ -15,9 +15,10 @@ from reweigh.experts.learning.compiled import kernel
 from reweigh.experts.learning.decisions.settings import NO_DECISIONS, Decisions
 from reweigh.experts.learning.decisions.thresholds import CLOSED, Threshold, decide, spread_draws
 from reweigh.experts.learning.receipts import Layout, pick
+from reweigh.experts.learning.rules.intervals import with_intervals
 from reweigh.experts.learning.rules.member import FLOOR, blend
 from reweigh.experts.learning.rules.registry import RULES
-from reweigh.experts.learning.rules.rule import Forecast, RuleInput, Server
+from reweigh.experts.learning.rules.rule import Forecast, Rule, RuleInput, Server
 from reweigh.experts.learning.segments import SlotIndex, check_hashes
 from reweigh.experts.learning.steps import Events, Flags, Floats, Hashes, Ints, Receipts
 from reweigh.experts.learning.stored import State, places
@@ -126,7 +127,7 @@ class Predictor:
             for name, band in decisions.items()
         ]
         self._blocking = [place for place, band in enumerate(decisions.values()) if band.blocks]
-        self._published, self._rule = published, RULES[published.rule].load()
+        self._published, self._rule = published, rule_class(published.rule, published.intervals)
         self._columns = places(published.experts, experts)
         self._context = places(published.context_fields, context_fields)
         self._slots = SlotIndex(published.segments)
@@ -153,7 +154,7 @@ class Predictor:
         require_task(published.task, task)
         if published.rule not in RULES:
             raise StateError(f"the learner uses the rule {published.rule!r}, which this release lacks; upgrade it")
-        rule = RULES[published.rule].load()
+        rule = rule_class(published.rule, published.intervals)
         rule.check_published(published.parts, task, len(published.experts), len(published.context_fields))
         check_hashes(published.segments)
         return cls(published, experts, shadows, context_fields, decisions)
@@ -224,6 +225,11 @@ class Predictor:
         recorded.fill(np.nan)
         inputs = RuleInput(answers, self._slots.find(events.segment), context)
         return self._server(inputs, recorded), recorded
+
+
+def rule_class(name: str, intervals: bool) -> type[Rule]:
+    rule = RULES[name].load()
+    return with_intervals(rule) if intervals and not rule.intervals else rule
 
 
 def require_task(stored: Task, task: Task) -> None:

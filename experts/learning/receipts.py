@@ -85,21 +85,34 @@ def read(receipts: Receipts, wanted: Layout) -> Records:
 
 
 def read_receipt(layout: bytes, row: bytes) -> dict[str, Any]:
-    """Spell out one receipt. An answer, prediction or bound is `width` numbers, or None. Weights have 3 digits."""
+    """Spell out one receipt. Weights have 3 digits, and the other figures are `width` numbers or None."""
     names = replace(_decoded(layout), row_version=ROW_VERSION)
     (record,) = read(Receipts(layout, np.frombuffer(row, np.uint8)[None]), names)
-    spelled = {
+    spelled: dict[str, Any] = {
         "prediction": _plain(record["prediction"]),
         "experts": dict(zip(names.experts, map(_plain, record["answers"]), strict=True)),
         "weights": {name: float(f"{w:.3g}") for name, w in zip(names.experts, record["weights"].tolist(), strict=True)},
         "benched": [name for name, benched in zip(names.experts, record["benched"], strict=True) if benched],
         "version": int(record["version"]),
     }
+    spelled |= _breakdown(spelled["prediction"], spelled["experts"], spelled["weights"])
     if names.intervals:
         spelled |= {"lower": _plain(record["lower"]), "upper": _plain(record["upper"])}
     if names.decisions:
         spelled["decision"] = (*names.decisions, None)[record["decision"]]
     return spelled
+
+
+def _breakdown(prediction: list[float] | None, answers: dict[str, Any], weights: dict[str, float]) -> dict[str, Any]:
+    """Each expert's weight × answer, and the correction that brings their sum to the prediction."""
+    if prediction is None:
+        return {"contributions": dict.fromkeys(answers), "correction": None}
+    nothing = np.zeros(len(prediction))
+    shares = {name: weight * np.array(answers[name]) if weight else nothing for name, weight in weights.items()}
+    return {
+        "contributions": {name: share.tolist() for name, share in shares.items()},
+        "correction": (prediction - sum(shares.values(), nothing)).tolist(),
+    }
 
 
 def pick(values: NDArray[Any], columns: Ints) -> Floats:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import create_model, model_validator
+from pydantic import Field, create_model, model_validator
 
 from reweigh.experts.learning.rules.registry import RULES
 from reweigh.experts.settings import Duration, Section
@@ -25,11 +25,13 @@ class LearnerSettings(RuleTables):
     """How weights are learned."""
 
     rule: RuleName = "auto"
-    """The rule that turns outcomes into weights."""
+    """The rule that learns from outcomes. Every one but `auto` predicts a weighted mean of the answers."""
     guard: bool | None = None
     """Bench an expert that suddenly disagrees with the rest, before any label shows it. On under `auto` and `blend`."""
     patience: Duration = "1h"  # type: ignore[assignment]
     """In a binary task, how long an expert may be more alarmed than its peers before the guard benches it."""
+    interval: float | None = Field(default=None, ge=0.5, le=0.999)
+    """In a regression, add `lower` and `upper` to each prediction, to hold this share of labels, such as 0.9."""
 
     @model_validator(mode="after")
     def _use_every_table(self) -> Self:

@@ -179,14 +179,15 @@ class Ensemble:
         return msgspec.to_builtins(self._scorer.up_to_date().diagnostics())
 
     def explain(self, id: Id) -> dict[str, Any]:
-        """How an event was served, and its label."""
+        """How an event was served, and its label. `contributions` and `correction` add up to the prediction."""
         event = self._find(id)
         served = self._receipt(event)
         label = event.label.value if event.label else None
-        vectors = served.keys() & {"prediction", "lower", "upper"}
+        vectors = served.keys() & {"prediction", "correction", "lower", "upper"}
         return served | {
             **{name: value_of(served[name], self._classes) for name in vectors},
             "experts": {name: value_of(answer, self._classes) for name, answer in served["experts"].items()},
+            "contributions": {name: value_of(share, self._classes) for name, share in served["contributions"].items()},
             "label": self._classes[int(label)] if self._classes and isinstance(label, float) else label,
         }
 

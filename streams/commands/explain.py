@@ -19,7 +19,7 @@ def explain(
     event_id: Annotated[str, typer.Argument(metavar="ID", help="An event whose ttl has not ended.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show a pending event's answers, weights and label."""
+    """Show how a pending event's prediction came about, and its label."""
     import asyncio
 
     from reweigh.streams.config import load_config
@@ -45,10 +45,11 @@ def _story(task: "Task", event: "Event", layouts: list[bytes]) -> dict[str, Any]
 
     assert isinstance(event.receipt, bytes)
     served = read_receipt(layouts[int.from_bytes(event.receipt[:LAYOUT_BYTES])], event.receipt[LAYOUT_BYTES:])
-    for name in served.keys() & {"prediction", "lower", "upper"}:
+    for name in served.keys() & {"prediction", "correction", "lower", "upper"}:
         served[name] = written(served[name])
     return served | {
         "experts": {name: written(answer) for name, answer in served["experts"].items()},
+        "contributions": {name: written(share) for name, share in served["contributions"].items()},
         "arrived": _iso(event.stamp),
         "state": event.state,
         "blocked": bool(event.label and event.label.blocked),
@@ -68,19 +69,26 @@ def _iso(stamp: float) -> str:
     return datetime.fromtimestamp(stamp, UTC).isoformat(timespec="milliseconds")
 
 
+def _rounded(value: Any) -> str:
+    """As JSON, with numbers to eight significant digits."""
+    return json.dumps(json.loads(json.dumps(value), parse_float=lambda x: float(f"{float(x):.8g}")), ensure_ascii=False)
+
+
 def _show(story: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.table import Table
 
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"Event {story['id']!r} arrived {story['arrived']}; weights version {story['version']}", style="bold")
-    table = Table("expert", "answer", "weight", box=None)
+    table = Table("expert", "answer", "weight", "contribution", box=None)
     for name, answer in story["experts"].items():
-        table.add_row(name, "asleep" if answer is None else json.dumps(answer), f"{story['weights'][name]:.3f}")
-    table.add_row("prediction", json.dumps(story["prediction"]), "", style="bold")
+        given = "asleep" if answer is None else json.dumps(answer)
+        table.add_row(name, given, f"{story['weights'][name]:.3g}", _rounded(story["contributions"][name]))
+    table.add_row("correction", "", "", _rounded(story["correction"]))
+    table.add_row("prediction", "", "", _rounded(story["prediction"]), style="bold")
     for name in ("lower", "upper", "decision"):
         if name in story:
-            table.add_row(name, json.dumps(story[name], ensure_ascii=False), "")
+            table.add_row(name, "", "", _rounded(story[name]))
     console.print(table)
     fates = {
         "open": "No label yet.",

@@ -53,6 +53,8 @@ class Config(Section):
             raise ValueError('classes: only for task = "multiclass"; remove it or change the task')
         if self.task != "regression" and self.outputs != 1:
             raise ValueError('outputs: only for task = "regression"; remove it or change the task')
+        if self.task != "regression" and self.learner.interval is not None:
+            raise ValueError('learner.interval: only for task = "regression"; remove it')
         if self.task == "binary" and self.labels.silence is None:
             raise ValueError('labels.silence is missing: write "negative" if no label by ttl means 0, else "unknown"')
         if self.task != "binary" and self.labels.silence == "negative":

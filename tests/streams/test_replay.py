@@ -33,15 +33,22 @@ def column(rows, name):
     return np.array([float(row[name]) for row in rows])
 
 
+def test_under_blend_the_prediction_is_the_weighted_mean(log, out):
+    rows = simulate()
+    results(save(log, rows), "--delay", "5m", "--out", out, "--rule", "blend")
+    written = load(out)
+    blend = sum(column(written, f"weight:{name}") * column(rows, name) for name in EXPERTS)
+    np.testing.assert_allclose(column(written, "prediction"), blend, rtol=1e-14, atol=1e-16)
+
+
 def test_the_json_the_csv_and_the_saved_state_agree(log, out, tmp_path):
     rows = simulate()
     found = results(save(log, rows), "--delay", "5m", "--out", out, "--save-state", "state")
     written, labels = load(out), column(rows, "label")
     assert list(written[0]) == ["id", "prediction", "weight:good", "weight:fair", "weight:poor"]
-    blend = sum(column(written, f"weight:{name}") * column(rows, name) for name in EXPERTS)
-    np.testing.assert_allclose(column(written, "prediction"), blend, rtol=1e-14, atol=1e-16)
+    np.testing.assert_allclose(sum(column(written, f"weight:{name}") for name in EXPERTS), 1)
     assert (found["task"], found["events"], found["learned"]) == ("binary", 400, 400)
-    assert found["loss"] == pytest.approx(np.mean((blend - labels) ** 2))
+    assert found["loss"] == pytest.approx(np.mean((column(written, "prediction") - labels) ** 2))
     assert found["experts"] == pytest.approx({name: np.mean((column(rows, name) - labels) ** 2) for name in EXPERTS})
     assert found["baselines"]["best_blend"] <= min(found["experts"].values()) * (1 + 1e-9)
     learner = Learner(Task("binary"), EXPERTS, LearnerSettings())
@@ -170,7 +177,7 @@ def test_silence_is_scored_as_the_option_says(log):
 
 def test_blank_and_impossible_answers_sleep(log, out):
     log.write_text("id,time,label,a,b,dead\n1,1,1,0.5,,\n2,2,0,inf,0.25,\n3,3,1,,,\n4,4,0,0.5,1.5,\n5,5,,0.5,0.5,\n")
-    found = results(log, "--delay", "1h", "--out", out)
+    found = results(log, "--delay", "1h", "--out", out, "--rule", "blend")
     assert [(row["prediction"], row["weight:a"]) for row in load(out)[:4]] == [
         ("0.5", "1.0"),
         ("0.25", "0.0"),

@@ -22,7 +22,7 @@ FOLDER = Path(__file__).with_name("stored")
 CONFIG = make_config(
     events={"segment": "shop"},
     labels={"ttl": "100s", "silence": "unknown"},
-    learner={},
+    learner={"rule": "blend"},
     experts={"a": {"field": "a"}, "b": {"field": "b"}, "c": {"topic": "t-c", "deadline": "10s"}},
 )
 

@@ -38,7 +38,7 @@ class MLpol(Member):
         self._state = MLpolState(np.zeros(experts), np.zeros(experts), np.zeros(1))
 
     def run(self, run: Run, out: MemberOutput) -> None:
-        _run(run, out, self._state, self._weights())
+        _run(run, out, self._state, self._weights(), np.empty(run.label.shape[1]))
 
     def publish(self) -> State:
         return {"weights": self._weights()}
@@ -68,7 +68,7 @@ def _weigh(state: MLpolState, weights: Floats) -> None:
 
 
 @kernel
-def _run(run: Run, out: MemberOutput, state: MLpolState, weights: Floats) -> None:
+def _run(run: Run, out: MemberOutput, state: MLpolState, weights: Floats, present: Floats) -> None:
     steps, experts, width = run.answers.shape
     for k in range(steps):
         if run.serve[k]:
@@ -77,6 +77,9 @@ def _run(run: Run, out: MemberOutput, state: MLpolState, weights: Floats) -> Non
             continue
         served = out.predictions[run.origin[k]]
         if np.isnan(served[0]):
+            blend(weights, run.answers[k], out.weights[k], served)
+        if run.outdated[k]:  # A backlog of gradients, all taken at the same old weights, would overshoot.
+            served = present
             blend(weights, run.answers[k], out.weights[k], served)
         for i in range(experts):
             if np.isnan(run.answers[k, i, 0]):

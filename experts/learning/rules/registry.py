@@ -28,7 +28,7 @@ class RuleEntry:
 
 
 RULES = {
-    "auto": RuleEntry("blend.rule:Blend", guarded=True),
+    "auto": RuleEntry("stack.rule:Stack", guarded=True),
     "blend": RuleEntry("blend.rule:Blend", guarded=True),
     "earcp": RuleEntry("earcp.rules:EarcpRule", EarcpSettings),
     "whitepaper": RuleEntry("earcp.rules:WhitepaperRule", WhitepaperSettings),

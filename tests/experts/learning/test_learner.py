@@ -99,6 +99,8 @@ def test_a_receipt_explains_its_prediction(trial):
         "experts": {"e0": first, "e1": None, "e2": last},
         "weights": {"e0": 1, "e1": 0, "e2": 0},
         "benched": ["e2"],
+        "contributions": {"e0": first, "e1": [0], "e2": [0]},
+        "correction": [0],
         "version": 1,
     }
 

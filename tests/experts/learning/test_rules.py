@@ -7,7 +7,7 @@ from tests.experts.invariants import Invariants
 
 
 class TestEveryRule(Invariants):
-    @pytest.fixture(params=["auto", "mlpol", "mean"])
+    @pytest.fixture(params=["auto", "blend", "mlpol", "mean"])
     def settings(self, request):
         return LearnerSettings(rule=request.param)
 

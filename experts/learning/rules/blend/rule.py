@@ -22,6 +22,13 @@ class Blend(Mixture):
         self.damped = setup.task.kind == "regression"
         self.max_segments = segments_within_budget(len(setup.experts))
 
+    @property
+    def labels(self) -> float:
+        """How many labels it has learned from. Where silence means negative, only positives count."""
+        if self.setup.silence == "negative":
+            return float(self.members["fractional"].dump()["cohorts.counts.positives"].sum())
+        return float(self.members["steady"].dump()["labels"].sum())
+
     def build_members(self) -> dict[str, Member]:
         experts = len(self.setup.experts)
         members: dict[str, Member]
