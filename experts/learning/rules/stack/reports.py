@@ -40,6 +40,7 @@ def fit(sample: Sample, model: Model, columns: Columns, ttl: float) -> None:
     if len(events):
         threshold = sample.thresholds[positive.astype(np.int64)]
         count = np.exp2(events["clock"] - summary["clock"] + np.maximum(threshold - events["importance"], 0.0))
+        _share_missed(events, positive)
         undisturbed = count * np.where(events["missed"] > _DISTURBED, 1e-3, 1.0)
         reported_by = _delay_law(now - events["served_at"], events["delay"], undisturbed, positive)
         due = np.where(events["served_at"] <= progress["ripe"], 1.0, reported_by(now - events["served_at"]))
@@ -70,6 +71,14 @@ def fit(sample: Sample, model: Model, columns: Columns, ttl: float) -> None:
     progress["fitted_at"], progress["dark"], progress["new_reports"], progress["new_endings"] = now, False, 0, 0
 
 
+def _share_missed(events: Records, positive: Flags) -> None:
+    """A positive enters the sample when it is reported, so it takes `missed` from the events served beside it."""
+    served_at, missed = events["served_at"][~positive], events["missed"][~positive]
+    if missed.any():
+        order = np.argsort(served_at, kind="stable")
+        events["missed"][positive] = np.interp(events["served_at"][positive], served_at[order], missed[order])
+
+
 def _expit(log_odds: Floats) -> Floats:
     chances: Floats = 1 / (1 + np.exp(-np.clip(log_odds, -2 * _CERTAIN, _CERTAIN)))
     return chances
@@ -91,8 +100,7 @@ def _not_lost(events: Records, due: Floats, count: Floats, chance: Floats) -> Fl
     missed, expected = np.minimum(events["missed"], due), count * chance
     if not expected @ missed > 0:
         return np.ones(len(due))
-    hit = events["served_at"] <= events["served_at"][missed > 0].max()
-    hit &= events["served_at"] >= events["served_at"][missed > 0].min()
+    hit = events["missed"] > 0
     short = expected[hit] @ due[hit] - count[hit & ~np.isnan(events["delay"])].sum()
     kept: Floats = 1 - np.clip(short / (expected @ missed), 0.0, 0.999) * missed / np.maximum(due, 1e-300)
     return kept
