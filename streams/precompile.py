@@ -19,7 +19,9 @@ TASKS: tuple[dict[str, Any], ...] = (
 def configs() -> Iterator[Config]:
     experts = {name: {"field": name} for name in "abc"}
     for task, rule in product(TASKS, RULES):
-        learner = {"rule": rule, "guard": True}
+        learner: dict[str, Any] = {"rule": rule, "guard": True}
+        if (rule, task["task"]) == ("auto", "regression"):
+            learner["interval"] = 0.9
         yield Config.model_validate({"name": "precompile", "experts": experts, "learner": learner, **task})
 
 
