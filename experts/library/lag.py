@@ -6,17 +6,20 @@ the new predictor on the latest events:
 
     mean (new - old)²  ≤  TOLERANCE × mean (label - prediction)²
 
-The left side is about what the waiting added to the loss. While this holds the lag doubles; else it is quartered.
+The left side is more than the waiting added to the loss, as most labels waited for only part of the batch.
+While this holds the lag doubles; else it is quartered.
 
 A sudden change must not wait for the batch to end. So the labels' squared errors also feed a CUSUM (Page, 1954),
-S ← max(0, S + error² − 2 × loss), and the batch ends as soon as S passes `ALARM` × loss.
+S ← max(0, S + error² − 2 × loss), and the batch ends as soon as S passes ALARM × loss.
 """
 
 from msgspec import Struct
 
-TOLERANCE = 0.01
-ALARM = 15
-EXACT_LABELS = 200
+TOLERANCE = 0.03
+ALARM = 8
+CAP = 5
+"""Among classes an error counts as this many losses at most, so that it takes three unforeseen frauds, not one."""
+EXACT_LABELS = 100
 """These first labels never wait."""
 _MEMORY = 500
 _LABELS_PER_CHECK = 16
@@ -31,9 +34,10 @@ class Lag(Struct):
     checked_at: int = EXACT_LABELS
     surprise: float = 0.0
 
-    def note_error(self, squared: float) -> None:
+    def note_error(self, squared: float, among_classes: bool) -> None:
         if squared >= 0:  # it is NaN if the event had no prediction
-            self.surprise = max(self.surprise + squared - 2 * self.loss, 0.0)
+            counted = min(squared, CAP * self.loss) if among_classes else squared
+            self.surprise = max(self.surprise + counted - 2 * self.loss, 0.0)
 
     @property
     def is_alarmed(self) -> bool:

@@ -44,7 +44,7 @@ class BatchingScorer:
                 label = [float(position == value) for position in range(task.width)]
             layout, receipt = self._pending.receipt_of(event)
             distance = math.dist(_prediction_field(layout).unpack_from(receipt), label)
-            self.lag.note_error(distance * distance)
+            self.lag.note_error(distance * distance, task.kind != "regression")
         if self._pending.untaken_steps > MOST_UNTAKEN_STEPS:
             self.up_to_date()
 
@@ -58,7 +58,7 @@ class BatchingScorer:
             if self._max_lag and self.lag.is_due_a_check:
                 latest = read(receipts, before.layout)[-self._max_lag :]
                 events = Events(latest["answers"], latest["segment"], latest["context"])
-                change = self._predictor.serve(events).prediction - before.serve(events).prediction
+                change = self._predictor.predictions(events) - before.predictions(events)
                 self.lag.check(float(np.nansum(change**2)) / len(latest), self._max_lag)
         return self._learner
 

@@ -92,10 +92,10 @@ def test_the_state_of_a_replay_can_be_loaded(tmp_path):
     assert ensemble.diagnostics()["learned"] == 201
 
 
-def losses_by_lag(answers, truth):
+def losses_by_lag(answers, truth, **options):
     losses, batches = {}, {}
     for max_lag in (0, 128):
-        ensemble, errors = Ensemble(["a", "b"], "regression", max_lag=max_lag), []
+        ensemble, errors = Ensemble(["a", "b"], "regression", max_lag=max_lag, **options), []
         for number, ((a, b), label) in enumerate(zip(answers.tolist(), truth.tolist(), strict=True)):
             errors.append(ensemble.predict({"a": a, "b": b}, number) - label)
             ensemble.learn(number, label)
@@ -117,8 +117,11 @@ def test_labels_do_not_wait_where_the_latest_ones_matter():
     random = np.random.default_rng(0)
     truth, errors = random.normal(size=1500), random.normal(size=(1500, 2)) * 0.1
     errors[np.arange(1500), np.arange(1500) // 60 % 2] += 3
-    losses, _ = losses_by_lag(truth[:, None] + errors, truth)
-    assert losses[128] < 1.1 * losses[0]
+    losses, _ = losses_by_lag(truth[:, None] + errors, truth, rule="blend")
+    assert losses[128] < 1.03 * losses[0]
+    wandering_bias = np.cumsum(random.normal(size=1000))[:, None] / 5
+    losses, _ = losses_by_lag(truth[:1000, None] + wandering_bias + random.normal(size=(1000, 2)) / 2, truth[:1000])
+    assert losses[128] < 1.03 * losses[0]
 
 
 def test_a_frame_is_predicted_and_learned_as_its_rows_would_be():
