@@ -2,17 +2,16 @@
 
 import math
 
-import numpy as np
-
 from reweigh.experts.learning.rules.blend.best_blend import BestBlend, SegmentBlend
 from reweigh.experts.learning.rules.blend.by_segment import PublishedBySegment, segments_within_budget
 from reweigh.experts.learning.rules.blend.fractional import Fractional, SegmentFractional
+from reweigh.experts.learning.rules.blend.serving import BlendServer
 from reweigh.experts.learning.rules.mean import Mean
 from reweigh.experts.learning.rules.member import Member
 from reweigh.experts.learning.rules.mixture import TOP, Mixture
 from reweigh.experts.learning.rules.mlpol import MLpol
-from reweigh.experts.learning.rules.rule import RuleInput, RuleSetup
-from reweigh.experts.learning.steps import Floats, Ints
+from reweigh.experts.learning.rules.rule import Forecast, RuleInput, RuleSetup, Server
+from reweigh.experts.learning.steps import Floats
 from reweigh.experts.learning.stored import State, from_state, require
 
 
@@ -47,11 +46,12 @@ class Blend(Mixture):
         return members | {TOP: MLpol(len(members))}
 
     @classmethod
-    def propose(cls, member: State, events: RuleInput) -> tuple[Floats, Ints]:
-        if "by_segment" not in member:
-            return super().propose(member, events)
-        table = member["by_segment"].take(events.slot, axis=0, mode="clip")
-        return table.astype(np.float64), np.arange(len(table))
+    def serve(cls, published: dict[str, State], events: RuleInput, recorded: Floats) -> Forecast:
+        return cls.server(published)(events, recorded)
+
+    @classmethod
+    def server(cls, published: dict[str, State]) -> Server:
+        return BlendServer(published)
 
     @classmethod
     def check_member(cls, member: State, experts: int, context_fields: int) -> None:
