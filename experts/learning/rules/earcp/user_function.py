@@ -36,8 +36,8 @@ class UserFunction:
         try:
             self._value(answer, other)
         except Exception as error:
-            problem = f"called with {answer} and {other}, it must return one finite number, but: {describe(error)}"
-            raise UsageError(f"{self._name}: {problem}") from error
+            problem = f"called with {answer} and {other}, it must return one finite number"
+            raise UsageError(f"{self._name}: {problem}, but: {describe(error, text=True)}") from error
 
     def __call__(self, left: Floats, right: Floats) -> Floats:
         left, right = np.broadcast_arrays(left, right)
