@@ -277,7 +277,7 @@ tests:
     input_series:
       - *up
       - *ready
-      # 1,000 replies a second from the tenth minute, which fill 10 GB at the 288th.
+      # 0.6 MB of replies a second from the tenth minute, which fill 10 GB at the 288th.
       - {series: 'reweigh_serve_backlog_bytes{job="reweigh-serve", instance="s"}', values: 6e4x9 0+36e6x200}
       - {series: 'reweigh_serve_backlog_age_seconds{job="reweigh-serve", instance="s"}', values: 0.1x9 0+60x200}
       - {series: 'reweigh_serve_backlog_limit_bytes{job="reweigh-serve", instance="s"}', values: 1e10x210}

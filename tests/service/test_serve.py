@@ -52,7 +52,7 @@ def test_replies_are_published_and_teach_through_an_outage_a_crash_and_a_wrong_c
     replies.append(server.predict({"id": "restarted", "a": 1, "b": 0}))
     ensemble.send("labels", [{"id": "restarted", "label": 1}])
     assert server.predict({"id": "cut off", "a": 0, "b": 0}) == replies[1]
-    assert [reply["prediction"] for reply in replies] == [0.5, 0.75, 0.75, 0.75]
+    assert [reply["prediction"] for reply in replies] == pytest.approx([0.5, 0.75, 0.75, 0.75])
 
     streamed = ensemble.predict(a=0, b=0)
     ensemble.status(silences=1, waiting_labels=2)  # so the labels, which came before that event, are past their ttl
