@@ -17,11 +17,11 @@ from reweigh.experts.task import Task
 
 LabelValue = float | list[float] | None
 """A number, a class's position, or a vector. None withdraws the event."""
-State = Literal["open", "labelled", "withdrawn", "doubted"]
+EventState = Literal["open", "labelled", "withdrawn", "doubted"]
 """An event is doubted if all that is known is that a label for it was rejected."""
 News = Literal["label", "null", "rejected", "ttl, negative", "ttl, unknown"]
 
-TRANSITIONS: dict[tuple[State, News], tuple[Step, ...]] = {
+TRANSITIONS: dict[tuple[EventState, News], tuple[Step, ...]] = {
     # An event is born open, with Step.SERVED. These are the steps that the learner hears from then on.
     ("open", "label"): (Step.LABELLED,),
     ("open", "null"): (Step.WITHDRAWN,),
@@ -66,7 +66,7 @@ class Label(Struct, array_like=True, omit_defaults=True, gc=False):
         return self.time > newcomer.time
 
 
-class Event(Struct, array_like=True, omit_defaults=True, gc=False):
+class PendingEvent(Struct, array_like=True, omit_defaults=True, gc=False):
     stamp: float
     receipt: bytes | int
     """Whatever finds the answers that were served: stored bytes in the service, a row number in replay."""
@@ -74,7 +74,7 @@ class Event(Struct, array_like=True, omit_defaults=True, gc=False):
     labelled_at: float = 0.0
 
     @property
-    def state(self) -> State:
+    def state(self) -> EventState:
         if self.label is None:
             return "open"
         return "doubted" if self.label.rejected else "withdrawn" if self.label.value is None else "labelled"
@@ -83,7 +83,7 @@ class Event(Struct, array_like=True, omit_defaults=True, gc=False):
 class JoinState(Struct, array_like=True, gc=False):
     """All that is known of one id. It has several events only if the id is used again after its ttl."""
 
-    events: list[Event] = []
+    events: list[PendingEvent] = []
     waiting: list[Label] = []
 
 
@@ -105,7 +105,7 @@ class Lifecycle:
         if state.events and self.event_near(state, stamp):
             self.tally.repeats += 1
             return False
-        event = Event(stamp, receipt)
+        event = PendingEvent(stamp, receipt)
         state.events.append(event)
         self.journal.append((Step.SERVED, stamp, stamp, None, 1.0, receipt))
         self.count_births(1)
@@ -113,7 +113,7 @@ class Lifecycle:
             self._hear_waiting(state)
         return True
 
-    def block(self, event: Event) -> None:
+    def block(self, event: PendingEvent) -> None:
         """Withdraw a new event that a decision stopped, unless a label was waiting for it."""
         if event.state == "open":
             self.tally.withdrawals += 1
@@ -168,7 +168,7 @@ class Lifecycle:
         self.tally.orphan_labels += sum(not label.late for label in unheard)
         return unheard
 
-    def event_near(self, state: JoinState, stamp: float) -> Event | None:
+    def event_near(self, state: JoinState, stamp: float) -> PendingEvent | None:
         """Find the event within ttl of a stamp; if there is one on each side, the earlier."""
         later = None
         for event in state.events:
@@ -178,7 +178,7 @@ class Lifecycle:
                 later = event
         return later
 
-    def _hear(self, event: Event, label: Label) -> None:
+    def _hear(self, event: PendingEvent, label: Label) -> None:
         old = event.label
         if label.rejected:
             for step in TRANSITIONS[event.state, "rejected"]:
@@ -208,7 +208,7 @@ class Lifecycle:
                 self._note(step, event, at)
         event.label, event.labelled_at = label, at
 
-    def _note(self, step: Step, event: Event, at: float) -> None:
+    def _note(self, step: Step, event: PendingEvent, at: float) -> None:
         """Journal a step that brings no new label."""
         if event.label and step in _ABOUT_THE_STANDING_LABEL:
             label = event.label

@@ -35,7 +35,7 @@ FieldName = Annotated[str, Field(max_length=1000), AfterValidator(_check_field_n
 """A dotted path into a record's value, `@key` or `@header.NAME`."""
 
 
-class Section(BaseModel):
+class ConfigSection(BaseModel):
     """A table of the config. The docstring under each field is its entry in the config reference."""
 
     model_config = ConfigDict(

@@ -86,11 +86,11 @@ async def listen(
     runner = web.AppRunner(application, shutdown_timeout=finish_s)
     await runner.setup()
     listener = Listener(limits, runner.cleanup)
-    await listener.open(lambda: _HttpConnection(listener, runner.server, asyncio.get_running_loop()), host, port)
+    await listener.open(lambda: _TimedHandler(listener, runner.server, asyncio.get_running_loop()), host, port)
     return listener
 
 
-class _HttpConnection(web.RequestHandler):
+class _TimedHandler(web.RequestHandler):
     """aiohttp's handler of one connection, with a deadline."""
 
     def __init__(self, listener: Listener, server: Any, loop: asyncio.AbstractEventLoop) -> None:

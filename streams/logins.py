@@ -32,7 +32,7 @@ RETRY_S = 1.0
 UNSTATED_LIFE_S = 60.0
 
 
-class Reply(NamedTuple):
+class HttpReply(NamedTuple):
     status: int
     body: dict[str, Any]
     """Empty unless it is a JSON object."""
@@ -71,7 +71,7 @@ def basic_login(name: str, password: str) -> str:
     return "Basic " + b64encode(f"{name}:{password}".encode()).decode()
 
 
-def send(request: Request, authorization: str | None, context: ssl.SSLContext | None) -> Reply:
+def send(request: Request, authorization: str | None, context: ssl.SSLContext | None) -> HttpReply:
     """Return the reply, whatever its status, or raise OSError. A redirect is not given the login."""
     if authorization:
         request.add_unredirected_header("Authorization", authorization)
@@ -88,7 +88,7 @@ def send(request: Request, authorization: str | None, context: ssl.SSLContext | 
         body = json.loads(content)
     except (ValueError, RecursionError):
         body = None
-    return Reply(status, body if isinstance(body, dict) else {})
+    return HttpReply(status, body if isinstance(body, dict) else {})
 
 
 class Tokens:

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -66,3 +67,24 @@ def test_a_users_own_experts_py_shadows_nothing(tmp_path):
         (tmp_path / f"{name}.py").write_text("MINE = True")
     code = "import experts, streams, reweigh.streams.cli; from reweigh.experts import Ensemble; print(experts.MINE)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "True\n"
+
+
+def definitions():
+    """Each name that a module of the source defines at its top, with what it stands for."""
+    for path in (*ROOT.glob("experts/**/*.py"), *ROOT.glob("streams/**/*.py")):
+        for node in ast.parse(path.read_text()).body:
+            if isinstance(node, ast.ClassDef):
+                yield node.name, node
+            elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+                yield node.targets[0].id, node.value
+
+
+def test_no_type_name_has_two_meanings():
+    names = Counter(name.lstrip("_") for name, _ in definitions())
+    assert [name for name, count in names.items() if count > 1 and name[:1].isupper() and not name.isupper()] == []
+
+
+def test_each_stored_format_has_a_tag_of_its_own():
+    formats = [node for _, node in definitions() if ast.unparse(node).startswith("Format[")]
+    tags = Counter(node.args[1].value for node in formats)
+    assert set(tags.values()) == {1}

@@ -11,8 +11,8 @@ from reweigh.experts.usercode import describe, text_of_error
 
 log = logging.getLogger(__name__)
 
-Reason = Literal["error", "timeout", "unavailable", "invalid", "out_of_range", "missed"]
-REASONS: tuple[Reason, ...] = get_args(Reason)
+FailureReason = Literal["error", "timeout", "unavailable", "invalid", "out_of_range", "missed"]
+REASONS: tuple[FailureReason, ...] = get_args(FailureReason)
 LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
 ALERT_AFTER_FAILURES = 20
 ALERT_AFTER_SILENCE = 1000
@@ -25,7 +25,7 @@ LOG_EVERY = 60.0
 class Failure:
     """Stands in the place of an answer that could not be had."""
 
-    reason: Reason
+    reason: FailureReason
     detail: str
     """In reweigh's own words, which never quote an event."""
     quote: str = ""
@@ -42,7 +42,7 @@ class Health:
 
     answered: int
     silent: int
-    failures: dict[Reason, int]
+    failures: dict[FailureReason, int]
     latency_counts: tuple[int, ...]
     """Calls by duration, not cumulative: one count for each of `LATENCY_BOUNDS`, then one for longer calls."""
     latency_seconds: float

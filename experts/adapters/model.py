@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from reweigh.experts.adapters.fields import Event
-from reweigh.experts.adapters.health import Failure, HealthTracker, Reason
+from reweigh.experts.adapters.health import Failure, FailureReason, HealthTracker
 from reweigh.experts.errors import UsageError
 from reweigh.experts.task import Task
 
@@ -17,7 +17,7 @@ Score = Callable[[list[Event]], list[Any]]
 """A model in this process: from events to an answer or None for each. It may block, and must not change the events."""
 
 
-class Model(Protocol):
+class AsyncModel(Protocol):
     """A model that is called without blocking, such as one on a server."""
 
     async def call(self, events: list[Event]) -> list[Any]:
@@ -29,7 +29,7 @@ class Model(Protocol):
 class CallFailed(Exception):
     """A call gave no answers. The arguments are those of `Failure`."""
 
-    def __init__(self, reason: Reason, detail: str, quote: str = "") -> None:
+    def __init__(self, reason: FailureReason, detail: str, quote: str = "") -> None:
         super().__init__(detail)
         self.failure = Failure(reason, detail, quote)
 

@@ -37,7 +37,7 @@ class _CalledExpert(NamedTuple):
     checker: Checker
 
 
-LateAnswers = Callable[[str, Floats], None]
+OnLateAnswers = Callable[[str, Floats], None]
 """Takes a shadow's name, and its answers to the events of an `ask` that has returned, of shape (events, width)."""
 
 
@@ -85,7 +85,9 @@ class Panel:
             answers[:, column] = checker.check(read(events))
         return answers
 
-    async def ask(self, events: list[Event], deadline: float | None = None, late: LateAnswers | None = None) -> Floats:
+    async def ask(
+        self, events: list[Event], deadline: float | None = None, late: OnLateAnswers | None = None
+    ) -> Floats:
         """Like `read`, with the models' answers too. One that has not answered after `deadline` seconds sleeps.
 
         Tasks that ask at the same time share calls to the models.
@@ -115,7 +117,7 @@ class Panel:
             await model.caller.close()
 
     async def _ask_one(
-        self, model: _CalledExpert, events: list[Event], deadline: float | None, late: LateAnswers | None
+        self, model: _CalledExpert, events: list[Event], deadline: float | None, late: OnLateAnswers | None
     ) -> list[Any] | None:
         if not isinstance(model.caller, ShadowCaller):
             return await model.caller.ask(events, deadline)

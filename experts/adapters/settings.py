@@ -6,14 +6,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from reweigh.experts.adapters.model import LoadContext, Model, Score
-from reweigh.experts.settings import Duration, Section
+from reweigh.experts.adapters.model import AsyncModel, LoadContext, Score
+from reweigh.experts.settings import ConfigSection, Duration
 
 Name = Annotated[str, Field(min_length=1, max_length=1000)]
 PlainName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 
 
-class ExpertSettings(Section):
+class ExpertSettings(ConfigSection):
     """One model. Every kind of expert takes these keys."""
 
     shadow: bool = False
@@ -58,7 +58,7 @@ class ModelSettings(ExpertSettings):
     """Show the text of the model's errors and warnings in the log and on the live page. It may quote events."""
 
     @abstractmethod
-    def load(self, context: LoadContext) -> Score | Model:
+    def load(self, context: LoadContext) -> Score | AsyncModel:
         """Load the model, or raise `UsageError`. Import numpy and the like in here, so that configs load quickly."""
 
     @property

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import Field, create_model, model_validator
 
 from reweigh.experts.learning.rules.registry import RULES
-from reweigh.experts.settings import Duration, Section
+from reweigh.experts.settings import ConfigSection, Duration
 
 MAX_EXPERTS = 500
 
@@ -13,11 +13,11 @@ _DEFAULT_TABLES = {name: entry.settings() for name, entry in RULES.items() if en
 
 if TYPE_CHECKING:
     RuleName = str
-    RuleTables = Section
+    RuleTables = ConfigSection
 else:
     RuleName = Literal[*RULES]
     RuleTables = create_model(
-        "RuleTables", __base__=Section, **{name: (type(table), table) for name, table in _DEFAULT_TABLES.items()}
+        "RuleTables", __base__=ConfigSection, **{name: (type(table), table) for name, table in _DEFAULT_TABLES.items()}
     )
 
 

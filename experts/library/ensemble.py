@@ -36,7 +36,7 @@ from reweigh.experts.library.values import (
     validated,
     value_of,
 )
-from reweigh.experts.lifecycle import Event, Label
+from reweigh.experts.lifecycle import Label, PendingEvent
 from reweigh.experts.segment import segment_hash
 from reweigh.experts.settings import parse_duration
 from reweigh.experts.task import Task, TaskKind
@@ -248,7 +248,7 @@ class Ensemble:
     def _draws(self, keys: Sequence[str | None]) -> Floats | None:
         return draws([(key or "").encode(errors="replace") for key in keys]) if self._decisions else None
 
-    def _check_label(self, id: Id, label: Any, weight: float, time: Time) -> tuple[Event, Label]:
+    def _check_label(self, id: Id, label: Any, weight: float, time: Time) -> tuple[PendingEvent, Label]:
         value, now = label_of(label, self._task), self._now(time)
         if not (event := self._pending.near(key_of(id), now)):
             self._find(id)
@@ -259,12 +259,12 @@ class Ensemble:
             now = max(now, event.label.stamp)
         return event, Label(now, value, weight=float(weight))
 
-    def _find(self, id: Id) -> Event:
+    def _find(self, id: Id) -> PendingEvent:
         if event := self._pending.events.get(key_of(id)):
             return event
         raise UsageError(f"no event has id {id!r}: call predict(x, id) first, or raise ttl or keep if it is forgotten")
 
-    def _receipt(self, event: Event) -> dict[str, Any]:
+    def _receipt(self, event: PendingEvent) -> dict[str, Any]:
         return read_receipt(*self._pending.receipt_of(event))
 
     def _now(self, time: Time) -> float:

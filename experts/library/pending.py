@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from reweigh.experts.learning.steps import Receipts, Steps
-from reweigh.experts.lifecycle import Event, JoinState, Label, Lifecycle, to_steps
+from reweigh.experts.lifecycle import JoinState, Label, Lifecycle, PendingEvent, to_steps
 from reweigh.experts.tally import Tally
 from reweigh.experts.task import Task
 
@@ -19,7 +19,7 @@ LAYOUT_BYTES = 2
 
 class PendingEvents:
     def __init__(self, task: Task, ttl: float, silence: str, keep: int) -> None:
-        self.events: OrderedDict[str, Event] = OrderedDict()
+        self.events: OrderedDict[str, PendingEvent] = OrderedDict()
         """By id, in the order in which they came."""
         self.layouts: list[bytes] = []
         self._task, self._ttl, self._keep = task, ttl, keep
@@ -29,7 +29,7 @@ class PendingEvents:
     def untaken_steps(self) -> int:
         return len(self._lifecycle.journal)
 
-    def near(self, key: str, now: float) -> Event | None:
+    def near(self, key: str, now: float) -> PendingEvent | None:
         """The event of this id, if it is within ttl of this time."""
         event = self.events.get(key)
         return event and self._lifecycle.event_near(JoinState([event]), now)
@@ -48,7 +48,7 @@ class PendingEvents:
         while len(self.events) > self._keep:
             self.events.popitem(last=False)
 
-    def label(self, event: Event, label: Label) -> None:
+    def label(self, event: PendingEvent, label: Label) -> None:
         self._lifecycle.label(JoinState([event]), label)
 
     def expire(self, now: float) -> None:
@@ -59,7 +59,7 @@ class PendingEvents:
                 break
             self._end(key)
 
-    def receipt_of(self, event: Event) -> tuple[bytes, bytes]:
+    def receipt_of(self, event: PendingEvent) -> tuple[bytes, bytes]:
         """Return its layout and its row."""
         stored = cast(bytes, event.receipt)
         return self.layouts[int.from_bytes(stored[:LAYOUT_BYTES])], stored[LAYOUT_BYTES:]

@@ -11,13 +11,13 @@ from reweigh.experts.formats import Format
 from reweigh.experts.learning.learner import LEARNER
 from reweigh.experts.library.lag import Lag
 from reweigh.experts.library.pending import LAYOUT_BYTES
-from reweigh.experts.lifecycle import Event, Label
+from reweigh.experts.lifecycle import Label, PendingEvent
 
 
 class SavedEnsemble(Struct):
     learner: bytes
     layouts: list[bytes] = []
-    events: dict[str, Event] = {}
+    events: dict[str, PendingEvent] = {}
     latest: float | None = None
     lag: Lag = field(default_factory=Lag)
 
@@ -30,7 +30,7 @@ def _use_the_life_cycles_events(saved: Any) -> Any:
         if vector:
             value = float(vector.index(1)) if task.classes else vector if task.outputs > 1 else vector[0]
             label = Label(labelled_at, value, weight=weight)
-        saved["events"][key] = Event(served_at, layout.to_bytes(LAYOUT_BYTES) + receipt, label, labelled_at)
+        saved["events"][key] = PendingEvent(served_at, layout.to_bytes(LAYOUT_BYTES) + receipt, label, labelled_at)
     return saved
 
 

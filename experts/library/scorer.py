@@ -13,7 +13,7 @@ from reweigh.experts.learning.receipts import LAYOUT, read, row_type
 from reweigh.experts.learning.steps import Events, Receipts, Step, Steps
 from reweigh.experts.library.lag import Lag
 from reweigh.experts.library.pending import PendingEvents
-from reweigh.experts.lifecycle import Event, LabelValue
+from reweigh.experts.lifecycle import LabelValue, PendingEvent
 
 MOST_UNTAKEN_STEPS = 10_000
 
@@ -36,7 +36,7 @@ class BatchingScorer:
     def note_event(self) -> None:
         self._served += 1
 
-    def note_label(self, event: Event, value: LabelValue) -> None:
+    def note_label(self, event: PendingEvent, value: LabelValue) -> None:
         if self.lag.labels and value is not None:
             task = self._learner.task
             label = value if isinstance(value, list) else [value]

@@ -10,7 +10,7 @@ import typer
 from reweigh.experts.errors import UsageError
 
 if TYPE_CHECKING:
-    from reweigh.experts.lifecycle import Event, Label
+    from reweigh.experts.lifecycle import Label, PendingEvent
     from reweigh.experts.task import Task
 
 
@@ -34,7 +34,7 @@ def explain(
     print(json.dumps(story, indent=2)) if as_json else _show(story)
 
 
-def _story(task: "Task", event: "Event", layouts: list[bytes]) -> dict[str, Any]:
+def _story(task: "Task", event: "PendingEvent", layouts: list[bytes]) -> dict[str, Any]:
     from reweigh.experts.learning.receipts import read_receipt
     from reweigh.streams.core.ledger.layouts import LAYOUT_BYTES
 

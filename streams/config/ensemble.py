@@ -10,7 +10,7 @@ from reweigh.experts.adapters.kinds.registry import AnyExpert
 from reweigh.experts.adapters.kinds.topic import TopicSettings
 from reweigh.experts.learning.decisions.settings import DecisionSettings, check_decisions
 from reweigh.experts.learning.settings import MAX_EXPERTS, LearnerSettings
-from reweigh.experts.settings import Section
+from reweigh.experts.settings import ConfigSection
 from reweigh.experts.task import Task, TaskKind
 from reweigh.streams.config.kafka import KafkaSettings
 from reweigh.streams.config.records import EventSettings, LabelSettings, PredictionSettings, Silence, TopicName
@@ -20,7 +20,7 @@ from reweigh.streams.config.serve import ServeSettings
 INTERNAL_TOPICS = ("routed", "pending", "outcomes", "weights")
 
 
-class Config(Section):
+class Config(ConfigSection):
     """One ensemble."""
 
     name: TopicName

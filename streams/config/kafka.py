@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from reweigh.experts.settings import Section
+from reweigh.experts.settings import ConfigSection
 from reweigh.streams.config.logins import LoginSettings, TlsSettings
 
 # As RFC 7628 allows them.
@@ -37,7 +37,7 @@ class SaslSettings(LoginSettings):
         return self
 
 
-class KafkaSettings(Section):
+class KafkaSettings(ConfigSection):
     """The cluster."""
 
     brokers: str = "127.0.0.1:9092"

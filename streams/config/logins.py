@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
-from reweigh.experts.settings import Section
+from reweigh.experts.settings import ConfigSection
 
 
 def _plain_url(url: str) -> str:
@@ -24,7 +24,7 @@ def _plain_url(url: str) -> str:
 Url = Annotated[str, AfterValidator(_plain_url)]
 
 
-class TlsSettings(Section):
+class TlsSettings(ConfigSection):
     """Encrypts the connection. An empty table trusts the system's certificate authorities."""
 
     ca: str | None = None
@@ -35,7 +35,7 @@ class TlsSettings(Section):
     """The client certificate's PEM key, if it is in a file of its own."""
 
 
-class LoginSettings(Section):
+class LoginSettings(ConfigSection):
     """A name and a password, or OAuth's client credentials."""
 
     username: str | None = None

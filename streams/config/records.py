@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from reweigh.experts.settings import Duration, FieldName, Section
+from reweigh.experts.settings import ConfigSection, Duration, FieldName
 from reweigh.experts.spelling import code_of
 
 TRACE_HEADERS = ("traceparent", "tracestate", "b3", "X-B3-TraceId", "X-B3-SpanId", "X-B3-ParentSpanId", "X-B3-Sampled")
@@ -19,7 +19,7 @@ Codes = Annotated[tuple[Code, ...], _one_or_more]
 Silence = Literal["negative", "unknown"]
 
 
-class EventSettings(Section):
+class EventSettings(ConfigSection):
     """Where events come from, and what their fields are called. A field is a dotted path, `@key` or `@header.NAME`."""
 
     topic: TopicName | None = None
@@ -36,7 +36,7 @@ class EventSettings(Section):
     """`records.py:fields`: a function that turns a Kafka record into its fields, or returns None to skip it."""
 
 
-class LabelFields(Section):
+class LabelFields(ConfigSection):
     """How the labels of one topic are written. A key that is left out is as in `[labels]`."""
 
     id: FieldName = "id"
@@ -85,7 +85,7 @@ class LabelSettings(LabelFields):
         return own.model_copy(update={key: getattr(self, key) for key in inherited})
 
 
-class PredictionSettings(Section):
+class PredictionSettings(ConfigSection):
     """Where predictions go, and how they are written."""
 
     topic: TopicName | None = None

@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from reweigh.experts.settings import Duration, Section
+from reweigh.experts.settings import ConfigSection, Duration
 
 
-class ServeSettings(Section):
+class ServeSettings(ConfigSection):
     """For `reweigh serve`, which answers requests."""
 
     deadline: Duration = Field(default="200ms", gt=0, le=5)

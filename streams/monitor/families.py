@@ -6,7 +6,7 @@ from itertools import accumulate
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
-from reweigh.streams.monitor.vitals import Histogram
+from reweigh.streams.monitor.vitals import DurationHistogram
 
 PREFIX = "reweigh_"
 Values = float | Mapping[str, float | None] | None
@@ -20,7 +20,7 @@ def counter(name: str, meaning: str, values: Values, by: str | None = None) -> M
     return _fill(CounterMetricFamily(PREFIX + name, meaning, labels=[by] if by else []), values)
 
 
-def histogram(name: str, meaning: str, seen: Histogram) -> Metric:
+def histogram(name: str, meaning: str, seen: DurationHistogram) -> Metric:
     counts = buckets(seen.bounds.tolist(), seen.counts.tolist())
     return HistogramMetricFamily(PREFIX + name, meaning, buckets=counts, sum_value=seen.total)
 

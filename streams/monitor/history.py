@@ -17,7 +17,7 @@ LONGEST_S = DAY
 
 
 @dataclass(frozen=True)
-class Sample:
+class VitalsSample:
     """The vitals at one moment. It shares nothing that changes, so another thread may draw it."""
 
     time: float
@@ -49,12 +49,12 @@ class SampleHistory:
     """Covers the time since the start, ever more coarsely, until that is a day; from then on, the last day."""
 
     def __init__(self) -> None:
-        self.recent: deque[Sample] = deque(maxlen=RECENT_SAMPLES)
-        self._kept: list[Sample] = []
+        self.recent: deque[VitalsSample] = deque(maxlen=RECENT_SAMPLES)
+        self._kept: list[VitalsSample] = []
         self._stride = 1
         self._added = 0
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: VitalsSample) -> None:
         self.recent.append(sample)
         if self._added % self._stride == 0:
             self._kept.append(sample)
@@ -65,6 +65,6 @@ class SampleHistory:
             self._kept = self._kept[::2]
             self._stride *= 2
 
-    def samples(self) -> list[Sample]:
+    def samples(self) -> list[VitalsSample]:
         """Oldest first, and ending with the latest."""
         return [*self._kept, *(sample for sample in list(self.recent)[-1:] if sample is not self._kept[-1])]

@@ -5,7 +5,7 @@ import math
 import time
 
 from reweigh.streams.config import Config
-from reweigh.streams.monitor.history import SAMPLE_EVERY_S, Sample, SampleHistory
+from reweigh.streams.monitor.history import SAMPLE_EVERY_S, SampleHistory, VitalsSample
 from reweigh.streams.monitor.problems import ProblemLog
 from reweigh.streams.monitor.view import View
 from reweigh.streams.monitor.vitals import Vitals
@@ -39,7 +39,7 @@ class LivePage:
                 self._drawn_at = time.monotonic()
             return self._html
 
-    def _sample(self) -> Sample:
-        sample = Sample.of(self._vitals)
+    def _sample(self) -> VitalsSample:
+        sample = VitalsSample.of(self._vitals)
         self._problems.update(self._vitals, sample.time)
         return sample

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from reweigh.experts.tally import Tally
 from reweigh.streams.config import Config
 from reweigh.streams.core.learner.status import Status
-from reweigh.streams.monitor.history import Sample
+from reweigh.streams.monitor.history import VitalsSample
 from reweigh.streams.monitor.problems import LEARNER_SILENT_AFTER_S, Episode
 from reweigh.streams.monitor.vitals import DAY, DELAY_BOUNDS, HOUR, LATENCY_BOUNDS, MINUTE
 from reweigh.streams.pages.plots import LineValues, Plot, Series, Shading, bar_plot, moment, pens, time_plot
@@ -33,7 +33,7 @@ class View:
         self._config = config
         self._pens: dict[str, str] = {}
 
-    def draw(self, samples: Sequence[Sample], recent: Sequence[Sample], episodes: Sequence[Episode]) -> str:
+    def draw(self, samples: Sequence[VitalsSample], recent: Sequence[VitalsSample], episodes: Sequence[Episode]) -> str:
         """`recent` covers the last few seconds and ends now."""
         now = recent[-1]
         experts = list(now.status.learner.experts if now.status else self._config.experts)
@@ -66,7 +66,7 @@ class View:
 class Timeline:
     """The samples as lines. Every plot has the same times, with gaps and shading where there was an outage."""
 
-    def __init__(self, samples: Sequence[Sample], episodes: Sequence[Episode]) -> None:
+    def __init__(self, samples: Sequence[VitalsSample], episodes: Sequence[Episode]) -> None:
         self._samples, self._episodes = samples, episodes
         self._times = [sample.time for sample in samples]
         self._statuses = list(map(_current, samples))
@@ -154,7 +154,7 @@ class Timeline:
         return [_rate(statuses[i], now, count) for i, now in zip(self._window_starts, statuses, strict=True)]
 
 
-def _current(sample: Sample) -> Status | None:
+def _current(sample: VitalsSample) -> Status | None:
     """The ensemble's figures at a sample's time, unless the worker was only repeating old ones."""
     return sample.status if sample.is_ready and sample.weights_age <= LEARNER_SILENT_AFTER_S else None
 

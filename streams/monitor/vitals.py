@@ -24,7 +24,7 @@ NOT_READY_AFTER_S, UNHEALTHY_AFTER_S = 5, 40
 """From a stage's first failure to its latest. Kafka's passing errors become a failure after 10 s of retries."""
 
 
-class Histogram:
+class DurationHistogram:
     """Counts durations in seconds, an array at a time."""
 
     def __init__(self, bounds: Sequence[float]) -> None:
@@ -67,9 +67,9 @@ class Vitals:
     """What Kafka said when each of them last tried to write those."""
     pending: dict[int, int] = field(default_factory=dict)
     """Events held in each ledger partition that it owns now."""
-    latency: Histogram = field(default_factory=lambda: Histogram(LATENCY_BOUNDS))
+    latency: DurationHistogram = field(default_factory=lambda: DurationHistogram(LATENCY_BOUNDS))
     """From an event's Kafka timestamp to the commit of its prediction."""
-    label_delay: Histogram = field(default_factory=lambda: Histogram(DELAY_BOUNDS))
+    label_delay: DurationHistogram = field(default_factory=lambda: DurationHistogram(DELAY_BOUNDS))
     """From an event's Kafka timestamp to its label's."""
 
     progress: StageProgress = field(default_factory=StageProgress)

@@ -11,7 +11,7 @@ import msgspec
 
 from reweigh.experts.errors import UsageError
 from reweigh.streams.config.registry import RegistrySettings
-from reweigh.streams.logins import Reply, basic_login, client_credentials, secret, send, ssl_context
+from reweigh.streams.logins import HttpReply, basic_login, client_credentials, secret, send, ssl_context
 
 MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 MAX_REFERENCES = 500
@@ -104,7 +104,7 @@ class RegistryClient:
         except msgspec.ValidationError:
             raise self._unavailable(reply) from None
 
-    def _request(self, path: str, body: dict[str, Any] | None = None) -> Reply:
+    def _request(self, path: str, body: dict[str, Any] | None = None) -> HttpReply:
         content = json.dumps(body).encode() if body else None
         headers = {"Content-Type": MEDIA_TYPE, "Accept": f"{MEDIA_TYPE}, */*"} | self._settings.headers
         request = Request(self.url + path, content, headers)
@@ -123,7 +123,7 @@ class RegistryClient:
             )
         return reply
 
-    def _unavailable(self, reply: Reply) -> Unavailable:
+    def _unavailable(self, reply: HttpReply) -> Unavailable:
         hint = {200: "; check registry.url", 403: "; grant the right to read schemas", 404: "; check registry.url"}
         return Unavailable(
             f"the schema registry at {self.url} gave no schema (HTTP {reply.status}){hint.get(reply.status, '')}"

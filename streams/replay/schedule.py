@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reweigh.experts.learning.steps import Floats, Step, Steps
-from reweigh.experts.lifecycle import TRANSITIONS, JoinState, Label, Lifecycle, News, State, to_steps
+from reweigh.experts.lifecycle import TRANSITIONS, EventState, JoinState, Label, Lifecycle, News, to_steps
 from reweigh.experts.tally import Tally
 from reweigh.experts.task import Task
 from reweigh.streams.files.log import Log
@@ -67,7 +67,7 @@ class _TimedSteps:
 
 
 @dataclass(frozen=True)
-class _Timeline:
+class _Arrivals:
     log: Log
     task: Task
     arrival: Floats
@@ -82,7 +82,7 @@ class _Timeline:
 def schedule(log: Log, task: Task, delay: float = 0.0, ttl: float = math.inf, silence: str = "unknown") -> Schedule:
     """Order the whole log, and then every label and expiry that is still due. `delay` is for labels with no time."""
     arrival = np.where(np.isnan(log.label_time), log.time + delay, log.label_time)
-    timeline = _Timeline(log, task, arrival, ttl, silence, np.argsort(log.in_time_order()))
+    timeline = _Arrivals(log, task, arrival, ttl, silence, np.argsort(log.in_time_order()))
     single = log.is_event & ~_repeated(log.ids)
     parts = _single_rows(timeline, np.flatnonzero(single))
     unmatched = int(np.count_nonzero(log.has_label & single & ~_in_time(timeline)))
@@ -112,12 +112,12 @@ def _repeated(ids: list[str]) -> NDArray[np.bool_]:
     return np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])
 
 
-def _in_time(timeline: _Timeline) -> NDArray[np.bool_]:
+def _in_time(timeline: _Arrivals) -> NDArray[np.bool_]:
     time, arrival = timeline.log.time, timeline.arrival
     return (arrival <= time + timeline.ttl) & (time <= arrival + timeline.ttl)
 
 
-def _single_rows(timeline: _Timeline, rows: Positions) -> list[_TimedSteps]:
+def _single_rows(timeline: _Arrivals, rows: Positions) -> list[_TimedSteps]:
     """An id on one row has at most one label, so its transitions are looked up for all such rows at once."""
     log, task = timeline.log, timeline.task
     labelled_at = np.maximum(timeline.arrival, log.time)
@@ -133,7 +133,7 @@ def _single_rows(timeline: _Timeline, rows: Positions) -> list[_TimedSteps]:
 
     parts = [timed(Step.SERVED, rows, log.time[rows], timeline.place(TieOrder.EVENT, rows))]
     labelled, withdrawn = (log.has_label & _in_time(timeline))[rows], log.withdrawn[rows]
-    groups: list[tuple[Positions, News | None, State]] = [
+    groups: list[tuple[Positions, News | None, EventState]] = [
         (rows[~labelled], None, "open"),
         (rows[labelled & ~withdrawn], "label", "labelled"),
         (rows[labelled & withdrawn], "null", "withdrawn"),
@@ -151,7 +151,7 @@ def _single_rows(timeline: _Timeline, rows: Positions) -> list[_TimedSteps]:
     return parts
 
 
-def _related_rows(timeline: _Timeline, rows: Positions) -> tuple[list[_TimedSteps], int]:
+def _related_rows(timeline: _Arrivals, rows: Positions) -> tuple[list[_TimedSteps], int]:
     """Take ids with several rows, or with no event, through `Lifecycle`. Return also how many labels found no event."""
     log = timeline.log
     labels, events = rows[log.has_label[rows]], rows[log.is_event[rows]]

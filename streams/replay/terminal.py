@@ -27,6 +27,11 @@ StartStep = Callable[[str], Callable[[float], None]]
 def working() -> Iterator[StartStep]:
     """Show a bar if standard error is a terminal. Whatever users' models print goes there too, not into the result."""
     console = Console(stderr=True)
+
+    def tell(step: str) -> None:
+        if console.is_terminal:
+            console.print(f"{step.capitalize()}.", style="dim")
+
     sys.stdout.flush()
     output = os.dup(1)
     os.dup2(2, 1)
@@ -34,7 +39,7 @@ def working() -> Iterator[StartStep]:
         with (
             redirect_stdout(sys.stderr),
             Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
-            when_compiling(lambda step: console.is_terminal and console.print(f"{step.capitalize()}.", style="dim")),
+            when_compiling(tell),
         ):
 
             def start(name: str) -> Callable[[float], None]:

@@ -19,7 +19,7 @@ from msgspec import Struct
 
 from reweigh.experts.formats import Format
 from reweigh.streams.config.serve import ServeSettings
-from reweigh.streams.serve.segments import ENTRY, Frame, JournalEntry, SegmentFile, framed, sync, unframe
+from reweigh.streams.serve.segments import ENTRY, JournalEntry, JournalFrame, SegmentFile, framed, sync, unframe
 
 log = logging.getLogger("reweigh")
 
@@ -39,14 +39,14 @@ class JournalPosition(Struct, array_like=True):
     """The ledger was told that no later reply has an earlier stamp."""
 
 
-POSITION = Format[JournalPosition]("a server's position in its journal", b"rwP", JournalPosition)
+POSITION = Format[JournalPosition]("a server's position in its journal", b"rwQ", JournalPosition)
 
 
 class Unsent(NamedTuple):
     """The oldest entries that Kafka lacks. All are in one segment."""
 
     segment: SegmentFile
-    frames: list[Frame]
+    frames: list[JournalFrame]
     start: int
     end: int
 

@@ -33,10 +33,10 @@ class JournalEntry(Struct, array_like=True, gc=False):
     receipt_rows: bytes
 
 
-ENTRY = Format[JournalEntry]("an entry of a server's journal", b"rwJ", JournalEntry)
+ENTRY = Format[JournalEntry]("an entry of a server's journal", b"rwN", JournalEntry)
 
 
-class Frame(NamedTuple):
+class JournalFrame(NamedTuple):
     start: int
     end: int
     entry: JournalEntry | None
@@ -82,7 +82,7 @@ class SegmentFile:
             found.append(cls(path, number, epoch, path.stat().st_size, path.stat().st_mtime))
         return found
 
-    def frames(self, start: int = 0) -> Iterator[Frame]:
+    def frames(self, start: int = 0) -> Iterator[JournalFrame]:
         """Reading goes on after damage, at the next whole frame. A last frame that was cut short is left out."""
         if start >= self.size:
             return
@@ -90,7 +90,7 @@ class SegmentFile:
             with self.path.open("rb") as file:
                 data = mmap.mmap(file.fileno(), self.size, access=mmap.ACCESS_READ)
         except (FileNotFoundError, ValueError):  # somebody has deleted or shortened it
-            yield Frame(start, self.size, None)
+            yield JournalFrame(start, self.size, None)
             return
         with data:
             while start < len(data):
@@ -100,7 +100,7 @@ class SegmentFile:
                     if tag < 0 and end > len(data):
                         return
                     end = len(data) if tag < 0 else tag - LENGTH_BYTES
-                yield Frame(start, end, entry)
+                yield JournalFrame(start, end, entry)
                 start = end
 
 

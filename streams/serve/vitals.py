@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from reweigh.streams.monitor.vitals import Histogram
+from reweigh.streams.monitor.vitals import DurationHistogram
 
 REQUEST_BOUNDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
 
@@ -23,7 +23,7 @@ class ServerVitals:
     """Requests for predictions that got them."""
     refused: Counter[tuple[int, str]] = field(default_factory=Counter)
     """By status and reason."""
-    latency: Histogram = field(default_factory=lambda: Histogram(REQUEST_BOUNDS))
+    latency: DurationHistogram = field(default_factory=lambda: DurationHistogram(REQUEST_BOUNDS))
     latest_latencies: list[float] = field(default_factory=list)
     """Not yet in `latency`, which is quick only with many at a time."""
 

@@ -15,7 +15,7 @@ from reweigh.experts import Ensemble
 from reweigh.streams.store import StateFolder
 from tests.service.harness import REWEIGH
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("releases")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 ROOT = Path(__file__).parents[2]
 RELEASES = {"version 1 of every format": "cb8c729"}

@@ -10,7 +10,7 @@ from reweigh.experts.learning.steps import Step
 from reweigh.streams.config import load_config
 from reweigh.streams.core.learner.state import LearnerState
 from reweigh.streams.core.topics.outcomes import OUTCOME, Outcomes, to_columns
-from reweigh.streams.core.topics.weights import Follower, read_snapshot, snapshots_in
+from reweigh.streams.core.topics.weights import WeightsLog, read_snapshot, snapshots_in
 from tests.service.upstream import SERIALS
 
 
@@ -71,7 +71,7 @@ def check_each_label_learned_once(truth, predictions, outcomes):
 
 def check_table_equals_replay(ensemble, truth, outcomes):
     """Fold the whole log afresh: the last snapshot, the weights in use and the status must match, bit for bit."""
-    follower, table = Follower(), {}
+    follower, table = WeightsLog(), {}
     for record in ensemble.read("weights"):
         follower.hear(record.key(), record.value())
         table[record.key()] = record.value()

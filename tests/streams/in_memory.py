@@ -54,14 +54,14 @@ class InMemoryService:
         self.routed, self.changelog, self.outcomes = [], [], []
         self.predictions, self.rejects = [], []
         self.takes_rejects, self.rejects_sent_to = True, 0
-        self.fold = LearnerState(self.config)
+        self.learner_state = LearnerState(self.config)
         self.restart()
 
     def restart(self, config=None):
         """Lose the disk, and restore from only as much of the changelog as the ledger said that it needs."""
         needed_from = self.ledger.position.needed_from if self.changelog else 0
         if config:
-            self.config, self.fold = config, LearnerState(config, self.fold.snapshot())
+            self.config, self.learner_state = config, LearnerState(config, self.learner_state.snapshot())
         self.store = MemoryStore()
         for changes in self.changelog[needed_from:]:
             self.store.write(changes)
@@ -98,7 +98,7 @@ class InMemoryService:
         batches = [ROUTED_BATCH.decode(value) for value in values]
         if self.ledger.hear_time(batches):
             batch = self.ledger.apply(
-                batches, partial(score, self.fold.learner.weights()), self.position, len(self.changelog)
+                batches, partial(score, self.learner_state.learner.weights()), self.position, len(self.changelog)
             )
             self.changelog.append(batch.changes)
             self.store.write(batch.changes)
@@ -108,7 +108,7 @@ class InMemoryService:
                 self.predictions += map(json.loads, PredictionEncoder(self.config).json(predictions))
             self.send_rejects()
             self.outcomes += batch.outcomes
-            self.fold.apply(batch.outcomes, len(self.outcomes))
+            self.learner_state.apply(batch.outcomes, len(self.outcomes))
 
     def send_rejects(self):
         queue = self.ledger.rejects

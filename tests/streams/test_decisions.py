@@ -23,13 +23,13 @@ def test_a_blocked_event_teaches_nothing_by_silence_but_any_label_counts():
     scores = {"stopped": 1, "early": 1, "overtaken": 1, "later": 1, "reviewed": 0.75, "passed": 0}
     service.send("events", 100, *(event(id_, score) for id_, score in scores.items()))
     assert [prediction["decision"] for prediction in service.predictions] == [*["decline"] * 4, 'a "100%" look', None]
-    assert (service.fold.tally.withdrawals, service.fold.tally.matched) == (3, 1)
+    assert (service.learner_state.tally.withdrawals, service.learner_state.tally.matched) == (3, 1)
 
     service.restart()
     service.send("labels", 99, {"id": "overtaken", "label": 1})
     service.send("labels", 105, {"id": "later", "label": 0})
     service.read_to(1000)
-    tally, figures = service.fold.tally, service.fold.learner.diagnostics()
+    tally, figures = service.learner_state.tally, service.learner_state.learner.diagnostics()
     assert (tally.silences, tally.matched, tally.corrections, figures.learned) == (2, 3, 0, 5)
     assert (figures.decisions["decline"].count, figures.decisions["decline"].positives) == (4, 2)
 
@@ -62,10 +62,10 @@ def test_decisions_are_refused_outside_a_binary_task():
 
 def test_the_latest_controls_outlive_a_rollback_and_a_restart():
     service = InMemoryService()
-    chunks = cut(service.fold.snapshot(), 100_000)
+    chunks = cut(service.learner_state.snapshot(), 100_000)
     freezes = [ControlRecord("freeze", "root@host", float(at)) for at in range(KEPT_CONTROLS)]
     rollback = ControlRecord("rollback 0", "root@host", 99.0, "bad labels")
     records = [*(Order(Freeze(), sent) for sent in freezes), *(RollBack(chunk, rollback) for chunk in chunks)]
-    service.fold.apply(map(OUTCOME.encode, records), len(records))
+    service.learner_state.apply(map(OUTCOME.encode, records), len(records))
     service.restart(service.config)
-    assert service.fold.controls == [*freezes[1:], rollback]
+    assert service.learner_state.controls == [*freezes[1:], rollback]

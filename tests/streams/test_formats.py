@@ -9,15 +9,23 @@ from reweigh.streams.core.learner.status import Status
 from reweigh.streams.core.topics.chunks import Chunk, ChunkAssembler, cut
 from reweigh.streams.core.topics.outcomes import OUTCOME
 from reweigh.streams.core.topics.routed import ROUTED_BATCH
-from reweigh.streams.core.topics.weights import CHUNK, SERVING, Follower, Kept, Serving, entries, worth_keeping
+from reweigh.streams.core.topics.weights import (
+    CHUNK,
+    SERVING,
+    Serving,
+    SnapshotName,
+    WeightsLog,
+    entries,
+    worth_keeping,
+)
 from reweigh.streams.kafka.state import changelog
 from reweigh.streams.store import POSITION, ChangelogPosition
 from tests.streams.in_memory import InMemoryService
 
 
 def serving(service, offset):
-    status = Status(service.fold.learner.diagnostics(), service.fold.tally, offset, 0.0, [])
-    return SERVING.encode(Serving(status, service.fold.learner.weights().dump()))
+    status = Status(service.learner_state.learner.diagnostics(), service.learner_state.tally, offset, 0.0, [])
+    return SERVING.encode(Serving(status, service.learner_state.learner.weights().dump()))
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +40,7 @@ def samples(service):
     return {
         ROUTED_BATCH: service.routed[0],
         OUTCOME: service.outcomes[0],
-        SNAPSHOT: service.fold.snapshot(),
+        SNAPSHOT: service.learner_state.snapshot(),
         SERVING: serving(service, 1),
         CHUNK: CHUNK.encode(Chunk(1, 0, 1, b"data")),
         changelog.CHANGES: changelog.CHANGES.encode(service.changelog[0]),
@@ -67,7 +75,7 @@ def test_chunks_of_two_writers_never_mix():
 
 
 def test_a_follower_ignores_torn_and_older_weights(service):
-    follower = Follower()
+    follower = WeightsLog()
     whole, old, torn = (list(entries(b"serving", serving(service, offset), 300).items()) for offset in (5, 4, 6))
     for key, value in (*whole, *old, *torn[:-1]):
         follower.hear(key, value)
@@ -77,7 +85,7 @@ def test_a_follower_ignores_torn_and_older_weights(service):
 def test_kept_snapshots_reach_back_days_but_stay_few():
     kept = []
     for minute in range(10 * 24 * 60):
-        kept = worth_keeping([*kept, Kept(minute, minute, 60 * minute)], size=10_000)
+        kept = worth_keeping([*kept, SnapshotName(minute, minute, 60 * minute)], size=10_000)
     ages = [kept[-1].time - snapshot.time for snapshot in kept]
     assert len(kept) <= 37
     assert all(any(age / 2 <= found <= age for found in ages) for age in (60, 3600, 6 * 3600, 7 * 86400))

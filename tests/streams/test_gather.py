@@ -44,7 +44,7 @@ def test_a_late_answer_is_counted_and_causes_no_second_prediction(service):
     service.read_to(106)
     service.send("slow", 107, {"id": 1, "prediction": 0.75})
     assert answers(service) == [[0.5, None, None]]
-    assert service.fold.tally.late_answers == 2
+    assert service.learner_state.tally.late_answers == 2
 
 
 def test_a_backlog_of_answers_loses_neither_them_nor_the_label(service):
@@ -55,7 +55,7 @@ def test_a_backlog_of_answers_loses_neither_them_nor_the_label(service):
     service.send("quick", 100.2, {"id": 1, "prediction": 0.25})
     service.read_to(9000)
     assert answers(service) == [[0.5, 0.25, None]]
-    assert (service.fold.tally.matched, service.rejects, service.held) == (1, [], [])
+    assert (service.learner_state.tally.matched, service.rejects, service.held) == (1, [], [])
 
 
 def test_answers_for_no_event_are_forgotten(service):
@@ -93,7 +93,7 @@ def shadowed():
 
 
 def scored(service):
-    figures = service.fold.learner.diagnostics().experts["trial"]
+    figures = service.learner_state.learner.diagnostics().experts["trial"]
     return figures.scored, figures.loss
 
 
@@ -109,7 +109,7 @@ def test_a_topic_shadow_is_not_waited_for_and_is_scored_if_it_meets_its_deadline
     shadowed.restart()
     shadowed.send("labels", 102, *({"id": name, "label": 0} for name in names))
     assert scored(shadowed) == (2, 0.25)
-    assert (len(shadowed.predictions), shadowed.fold.tally.late_answers) == (5, 2)
+    assert (len(shadowed.predictions), shadowed.learner_state.tally.late_answers) == (5, 2)
     shadowed.read_to(200, "events", "labels")
     assert shadowed.held == []
 

@@ -15,7 +15,7 @@ EVENT = {"id": "e", "a": 0.75, "b": 0.25}
 
 
 def learned(service):
-    return service.fold.learner.diagnostics()
+    return service.learner_state.learner.diagnostics()
 
 
 def reasons(service):
@@ -79,9 +79,9 @@ def test_nothing_expires_until_every_input_has_been_read_that_far():
     service.send("events", 100, EVENT)
     service.read_to(9000, "events", "labels")
     service.read_to(105, "disputes")
-    assert service.fold.tally.pending == 1
+    assert service.learner_state.tally.pending == 1
     service.read_to(9000, "disputes")
-    assert (service.fold.tally.pending, service.fold.tally.silences) == (0, 1)
+    assert (service.learner_state.tally.pending, service.learner_state.tally.silences) == (0, 1)
 
 
 def test_old_events_on_an_idle_topic_wait_for_their_labels():
@@ -89,7 +89,7 @@ def test_old_events_on_an_idle_topic_wait_for_their_labels():
     service.read_to(9000)
     service.send("events", 100, EVENT)
     service.send("labels", 101, {"id": "e", "label": 1})
-    assert (service.fold.tally.matched, service.fold.tally.silences) == (1, 0)
+    assert (service.learner_state.tally.matched, service.learner_state.tally.silences) == (1, 0)
 
 
 def test_a_correction_leaves_the_counts_and_losses_of_the_last_label_alone():
@@ -126,7 +126,7 @@ def test_a_stuck_id_cannot_grow_without_bound():
     service = InMemoryService()
     service.send("labels", 100, *[{"id": "stuck", "label": 1}] * (MAX_WAITING_LABELS + 5))
     assert reasons(service) == ["too_many_labels"] * 5
-    assert service.fold.tally.waiting_labels == MAX_WAITING_LABELS
+    assert service.learner_state.tally.waiting_labels == MAX_WAITING_LABELS
 
 
 def test_pending_events_credit_whoever_answered_them_after_the_config_changes():
@@ -164,7 +164,7 @@ def test_the_state_is_the_same_from_any_snapshot():
         fold.apply(service.outcomes[:cut], cut)
         fold = LearnerState(service.config, fold.snapshot())
         fold.apply(service.outcomes[cut:], len(service.outcomes))
-        assert fold.snapshot() == service.fold.snapshot()
+        assert fold.snapshot() == service.learner_state.snapshot()
 
 
 def test_a_changed_task_or_partition_count_stops_the_ledger():

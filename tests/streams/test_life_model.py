@@ -102,8 +102,8 @@ class Service(RuleBasedStateMachine):
             elif label and label["label"] is not None:
                 counting[stamp] = [(label["label"], label["weight"])]
         assert self.taught() == counting
-        assert service.fold.learner.diagnostics().learned == len(counting)
-        tally = service.fold.tally
+        assert service.learner_state.learner.diagnostics().learned == len(counting)
+        tally = service.learner_state.tally
         assert (tally.pending, tally.waiting_labels, tally.late_labels + tally.orphan_labels) == (0, 0, unheard)
 
     def taught(self):

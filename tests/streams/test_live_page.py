@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from reweigh.experts.adapters.health import HealthTracker
 from reweigh.experts.learning.measures.diagnostics import BandDiagnostics, DetectionFigures
 from reweigh.experts.tally import Tally
-from reweigh.streams.monitor.history import MOST_SAMPLES, Sample, SampleHistory
+from reweigh.streams.monitor.history import MOST_SAMPLES, SampleHistory, VitalsSample
 from reweigh.streams.monitor.problems import ProblemLog
 from reweigh.streams.monitor.view import View
 from reweigh.streams.monitor.vitals import DAY, Vitals
@@ -34,7 +34,7 @@ def a_minute(experts_at, outage=range(0), task="regression", **figures):
         vitals.weights_age = lambda: 1
         vitals.latency.observe([0.06] * 100)
         vitals.label_delay.observe([20, 40, 40 * DAY])
-        samples.append(replace(Sample.of(vitals), time=START + second))
+        samples.append(replace(VitalsSample.of(vitals), time=START + second))
         problems.update(vitals, START + second)
     return View(config().model_copy(update={"task": task})).draw(samples, samples[-15:], problems.episodes())
 
@@ -167,7 +167,7 @@ def test_a_refresh_moves_nothing_and_the_figures_outlast_the_worker(page):
 
 
 def test_history_stays_small_and_evenly_spaced_and_covers_the_last_day():
-    history, sample = SampleHistory(), Sample.of(Vitals())
+    history, sample = SampleHistory(), VitalsSample.of(Vitals())
     for second in range(0, 3 * DAY, 10):
         history.add(replace(sample, time=second))
         if second % 7000 == 0:

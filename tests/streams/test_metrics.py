@@ -18,7 +18,7 @@ from reweigh.streams.commands.status import show
 from reweigh.streams.core.codecs.values import Reason
 from reweigh.streams.monitor import progress
 from reweigh.streams.monitor.http import serve
-from reweigh.streams.monitor.vitals import Histogram, Vitals
+from reweigh.streams.monitor.vitals import DurationHistogram, Vitals
 from tests.service.harness import NO_PROXY
 from tests.vitals import config, expert, served, status
 
@@ -111,7 +111,7 @@ def test_the_manual_lists_every_metric_and_no_other(busy):
 
 
 def test_a_histogram_counts_a_bound_in_its_own_bucket_and_survives_wrong_clocks():
-    histogram = Histogram([1, 10])
+    histogram = DurationHistogram([1, 10])
     histogram.observe([])
     histogram.observe([-5, 1, 1.5, 10, 11, np.nan, np.inf])
     assert (histogram.counts.tolist(), histogram.total) == ([2, 2, 1], 23.5)

@@ -11,14 +11,14 @@ def test_rejects_that_cannot_be_sent_outlast_ttl_and_restores_and_then_come_once
         service.restart()
         sent += bad
     assert (len(service.predictions), service.rejects) == (80, [])
-    assert service.fold.tally.held_rejects == len(sent)
+    assert service.learner_state.tally.held_rejects == len(sent)
 
     service.takes_rejects = True
     service.send_rejects()
     service.restart()
     service.settle()
     assert [reject.origin.original.value for reject in service.rejects] == sent
-    assert (service.fold.tally.held_rejects, service.held) == (0, [])
+    assert (service.learner_state.tally.held_rejects, service.held) == (0, [])
     assert service.ledger.position.needed_from == len(service.changelog) - 1
 
 
@@ -28,5 +28,5 @@ def test_a_steady_flow_of_rejects_does_not_keep_the_changelog_from_being_cut():
         service.produce("events", 1000 + second, b"{")
         service.intake("events", second)
         service.step()
-        assert service.fold.tally.held_rejects == 1
+        assert service.learner_state.tally.held_rejects == 1
     assert service.ledger.position.needed_from >= len(service.changelog) - 2

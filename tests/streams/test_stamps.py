@@ -24,4 +24,4 @@ def test_a_label_whose_time_is_in_the_future_can_be_corrected():
     service.send("events", 100, {"id": 1, "a": 0.75})
     service.send("labels", 101, {"id": 1, "label": 1, "time": YEAR_2100})
     service.send("labels", 102, {"id": 1, "label": 0, "time": 102})
-    assert service.fold.learner.diagnostics().experts["a"].loss == 0.5625
+    assert service.learner_state.learner.diagnostics().experts["a"].loss == 0.5625

@@ -34,13 +34,13 @@ def record():
     service.send("events", 100, *({"id": id_, "shop": 1, "a": 1, "b": 0.5} for id_ in [*ids, "gathering"]))
     service.send("c", 100, *({"id": id_, "prediction": 0} for id_ in ids))
     service.send("labels", 101, {"id": "labelled", "label": 0, "time": 5}, {"id": "withdrawn", "label": None})
-    snapshot = service.fold.snapshot()
+    snapshot = service.learner_state.snapshot()
     service.send("labels", 102, {"id": "early", "label": 1}, {"id": "orphan", "label": 1})
     service.produce("events", 103, {"id": "early", "a": 1, "b": 0.5})
     service.produce("events", 103, b"{")
     service.intake("events", 4)
-    learner = service.fold.learner
-    status = Status(learner.diagnostics(), service.fold.tally, service.fold.offset, 0.0, [])
+    learner = service.learner_state.learner
+    status = Status(learner.diagnostics(), service.learner_state.tally, service.learner_state.offset, 0.0, [])
     return {
         "routed": service.routed,
         "pending": list(map(CHANGES.encode, service.changelog)),
@@ -57,11 +57,14 @@ def test_a_stored_ensemble_goes_on_where_it_stopped(name):
     service.routed, service.outcomes = stored["routed"], stored["outcomes"]
     service.changelog = list(map(CHANGES.decode, stored["pending"]))
     service.restart()
-    service.fold = LearnerState(CONFIG, stored["snapshot"])
-    service.fold.apply(service.outcomes[service.fold.offset :], len(service.outcomes))
+    service.learner_state = LearnerState(CONFIG, stored["snapshot"])
+    service.learner_state.apply(service.outcomes[service.learner_state.offset :], len(service.outcomes))
     serving = SERVING.decode(stored["serving"])
-    assert serving.status.tally == service.fold.tally
-    assert Predictor.load(serving.weights, CONFIG.target, list(CONFIG.experts)).version == service.fold.learner.version
+    assert serving.status.tally == service.learner_state.tally
+    assert (
+        Predictor.load(serving.weights, CONFIG.target, list(CONFIG.experts)).version
+        == service.learner_state.learner.version
+    )
 
     service.topics = {"t-labels": [None] * 4, "t-c": [None] * 3}  # new records take later offsets
     service.send("c", 104, {"id": "gathering", "prediction": 0}, {"id": "early", "prediction": 0})
@@ -73,7 +76,7 @@ def test_a_stored_ensemble_goes_on_where_it_stopped(name):
     assert all(prediction["experts"] == {"a": 1, "b": 0.5, "c": 0} for prediction in service.predictions)
     assert all(prediction["weights"]["c"] > 0.5 for prediction in service.predictions)
     assert [reason for reason, _, _ in service.rejects] == ["bad_json", "orphan_label"]
-    figures = service.fold.learner.diagnostics()
+    figures = service.learner_state.learner.diagnostics()
     assert figures.learned == 4
     assert [expert.loss for expert in figures.experts.values()] == [0.25, 0.25, 0.75]
     assert service.held == []

@@ -15,7 +15,7 @@ from typing import Any
 
 from reweigh.experts.adapters.fields import Event
 from reweigh.experts.adapters.health import Failure, HealthTracker
-from reweigh.experts.adapters.model import CallFailed, Model
+from reweigh.experts.adapters.model import AsyncModel, CallFailed
 from reweigh.experts.adapters.settings import ModelSettings
 
 FIRST_REST = 0.25
@@ -68,7 +68,7 @@ class Pace:
 class Caller:
     """Asks one model, one call at a time, however many tasks are asking."""
 
-    def __init__(self, model: Model, settings: ModelSettings, tracker: HealthTracker) -> None:
+    def __init__(self, model: AsyncModel, settings: ModelSettings, tracker: HealthTracker) -> None:
         self._model = model
         self._timeout = settings.timeout
         self._tracker = tracker

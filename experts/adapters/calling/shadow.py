@@ -13,7 +13,7 @@ from reweigh.experts.adapters.calling.caller import Caller, Pace, Question
 from reweigh.experts.adapters.calling.thread import LocalModel
 from reweigh.experts.adapters.fields import Event
 from reweigh.experts.adapters.health import Failure, HealthTracker
-from reweigh.experts.adapters.model import Model
+from reweigh.experts.adapters.model import AsyncModel
 from reweigh.experts.adapters.settings import ModelSettings
 
 MISSED = Failure("missed", "it is a shadow, and could not keep up")
@@ -30,7 +30,7 @@ CPU_BURST = 0.05
 
 
 class ShadowCaller(Caller):
-    def __init__(self, model: Model, settings: ModelSettings, tracker: HealthTracker, wait: float) -> None:
+    def __init__(self, model: AsyncModel, settings: ModelSettings, tracker: HealthTracker, wait: float) -> None:
         super().__init__(model, settings, tracker)
         self._wait = wait
         self._is_quick = True

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from reweigh.experts.adapters.model import LoadContext, Model
+from reweigh.experts.adapters.model import AsyncModel, LoadContext
 from reweigh.experts.adapters.settings import ModelSettings, Name, PlainName
 
 
@@ -25,7 +25,7 @@ class HttpSettings(ModelSettings):
     headers_env: dict[PlainName, Name] = Field(default_factory=dict)
     """Further headers, each with the environment variable that holds its value."""
 
-    def load(self, context: LoadContext) -> Model:
+    def load(self, context: LoadContext) -> AsyncModel:
         from reweigh.experts.adapters.runtimes.http import RemoteModel
 
         return RemoteModel(self, context)

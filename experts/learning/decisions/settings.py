@@ -8,13 +8,13 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from reweigh.experts.errors import UsageError
-from reweigh.experts.settings import Section
+from reweigh.experts.settings import ConfigSection
 
 MAX_DECISIONS = 20
 _LONGEST_NAME = 100
 
 
-class DecisionSettings(Section):
+class DecisionSettings(ConfigSection):
     """A band of a binary task's predictions. The most severe comes first, and an event gets the first that fits."""
 
     rate: float | None = Field(None, ge=0.0001, le=1)

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from reweigh.experts.learning.rules.earcp.settings import EarcpSettings, HedgeSettings, WhitepaperSettings
-from reweigh.experts.settings import Section
+from reweigh.experts.settings import ConfigSection
 
 if TYPE_CHECKING:
     from reweigh.experts.learning.rules.rule import Rule
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class RuleEntry:
     code: str
     """`module:Class`, from this folder."""
-    settings: type[Section] | None = None
+    settings: type[ConfigSection] | None = None
     """Its table in the config, `[learner.NAME]`, which the rule finds in `setup.settings.of_rule`."""
     guarded: bool = False
     """The guard is on unless the config turns it off."""

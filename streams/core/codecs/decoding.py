@@ -15,7 +15,7 @@ from reweigh.experts.learning.steps import Floats
 from reweigh.experts.segment import segment_hash
 from reweigh.streams.config import Config
 from reweigh.streams.core.codecs.echo import EchoWriter
-from reweigh.streams.core.codecs.envelopes import Change, Fields
+from reweigh.streams.core.codecs.envelopes import Change, RecordFields
 from reweigh.streams.core.codecs.fields import DecoderFunction, FieldReader, InputRecord
 from reweigh.streams.core.codecs.formats.framing import Schemas
 from reweigh.streams.core.codecs.values import (
@@ -44,7 +44,7 @@ class DecodedEvents(Columnar):
     echo: list[bytes | None] | None
     segment: NDArray[np.uint64]
     context: Floats
-    fields: list[Fields]
+    fields: list[RecordFields]
 
 
 class DecodedLabels(Columnar):
@@ -67,7 +67,7 @@ class Sifted(NamedTuple, Generic[Decoded]):
     """Of the good records, if there are any."""
     good: Sequence[int]
     bad: dict[int, BadRecord]
-    bad_fields: dict[int, Fields]
+    bad_fields: dict[int, RecordFields]
     """The fields of the bad records that have any."""
 
 
@@ -86,7 +86,9 @@ class Decoder:
         self._answers = {expert.topic: expert for expert in config.topic_experts.values()}
         self._readers: dict[str, FieldReader] = {}
 
-        def add(topic: str, names: list[str], on_change: Callable[..., Fields | None], keep_all: bool = False) -> None:
+        def add(
+            topic: str, names: list[str], on_change: Callable[..., RecordFields | None], keep_all: bool = False
+        ) -> None:
             self._readers[topic] = FieldReader(topic, names, on_change, schemas, (functions or {}).get(topic), keep_all)
 
         calls_models = len(config.field_experts) + len(config.topic_experts) < len(config.experts)
@@ -124,7 +126,7 @@ class Decoder:
         self,
         topic: str,
         records: Sequence[InputRecord],
-        columns_of: Callable[[list[Fields], Sequence[InputRecord]], Decoded],
+        columns_of: Callable[[list[RecordFields], Sequence[InputRecord]], Decoded],
     ) -> Sifted[Decoded]:
         """Columns are made a batch at a time. One with a bad record in it is halved, until the bad ones stand alone."""
         fields, positions, bad = self._readers[topic].read(records)
@@ -145,7 +147,7 @@ class Decoder:
         good = [at for at in positions if at not in bad_fields] if bad_fields else positions
         return Sifted(type(parts[0]).join(parts) if parts else None, good, dict(sorted(bad.items())), bad_fields)
 
-    def _event_columns(self, events: list[Fields], records: Sequence[InputRecord]) -> DecodedEvents:
+    def _event_columns(self, events: list[RecordFields], records: Sequence[InputRecord]) -> DecodedEvents:
         names = self._config.events
         ids, times = _column(events, names.id), _column(events, names.time)
         keys = _keys(ids, names.id)
@@ -163,7 +165,7 @@ class Decoder:
             fields=events,
         )
 
-    def _label_columns(self, topic: str, labels: list[Fields]) -> DecodedLabels:
+    def _label_columns(self, topic: str, labels: list[RecordFields]) -> DecodedLabels:
         names, read_label, outputs = self._labels[topic], self._read_label[topic], self._config.outputs
         keys = _keys(_column(labels, names.id), names.id)
         if names.constant is not None:
@@ -176,14 +178,14 @@ class Decoder:
         weights = _optional(_column(labels, names.weight), read_weight, 1.0)
         return DecodedLabels(keys, times, weights, np.array(values).reshape(len(keys), outputs))
 
-    def _answer_columns(self, topic: str, answers: list[Fields]) -> DecodedAnswers:
+    def _answer_columns(self, topic: str, answers: list[RecordFields]) -> DecodedAnswers:
         names = self._answers[topic]
         keys, written = _keys(_column(answers, names.id), names.id), _column(answers, names.prediction)
         if _lacks(answers, names.prediction, written):
             raise BadRecord(Reason.NO_PREDICTION, f"an answer needs the field {names.prediction}")
         return DecodedAnswers(keys, written)
 
-    def _label_change(self, topic: str, fields: Fields, change: Change) -> Fields | None:
+    def _label_change(self, topic: str, fields: RecordFields, change: Change) -> RecordFields | None:
         """An update is a correction, and a delete withdraws the label, if the database says whose it was."""
         if change is not Change.DELETE:
             return None if change is Change.NO_ROW else fields
@@ -197,12 +199,12 @@ _DELETED = "@deleted"
 """Marks the fields of a deleted label."""
 
 
-def _event_change(fields: Fields, change: Change) -> Fields | None:
+def _event_change(fields: RecordFields, change: Change) -> RecordFields | None:
     """A payment that is updated is no new payment, and its row may by then give its label away."""
     return fields if change is Change.INSERT else None
 
 
-def _answer_change(fields: Fields, change: Change) -> Fields | None:
+def _answer_change(fields: RecordFields, change: Change) -> RecordFields | None:
     return fields if change in (Change.INSERT, Change.UPDATE) else None
 
 
@@ -215,7 +217,7 @@ def _event_names(config: Config) -> list[str]:
     return [name for name in names if name is not None]
 
 
-def _column(objects: list[Fields], name: str) -> list[Any]:
+def _column(objects: list[RecordFields], name: str) -> list[Any]:
     return column_getter(name)(objects) if "." in name else list(map(dict.get, objects, repeat(name)))
 
 
@@ -232,7 +234,7 @@ def _optional(column: list[Any], read: Callable[[Any], float], default: float) -
     return np.array([default if value is None or value == "" else read(value) for value in column])
 
 
-def _lacks(objects: list[Fields], name: str, column: list[Any]) -> bool:
+def _lacks(objects: list[RecordFields], name: str, column: list[Any]) -> bool:
     """Say whether a None in this column stands for a field that is missing, and not for a null."""
     if None not in column:
         return False
@@ -241,7 +243,7 @@ def _lacks(objects: list[Fields], name: str, column: list[Any]) -> bool:
     return not all(name in fields or (type(holder) is dict and last in holder) for fields, holder in holders)
 
 
-def _context(events: list[Fields], fields: Sequence[str]) -> Floats:
+def _context(events: list[RecordFields], fields: Sequence[str]) -> Floats:
     context = np.full((len(events), len(fields)), np.nan)
     for column, name in enumerate(fields):
         numbers = [value if isinstance(value, int | float) else read_number(value) for value in _column(events, name)]

@@ -9,7 +9,7 @@ import orjson
 
 from reweigh.experts.adapters.fields import column_getter
 from reweigh.streams.config import Config
-from reweigh.streams.core.codecs.envelopes import Fields
+from reweigh.streams.core.codecs.envelopes import RecordFields
 from reweigh.streams.core.codecs.fields import InputRecord
 from reweigh.streams.core.codecs.values import BadRecord, Reason
 
@@ -37,7 +37,7 @@ class EchoWriter:
         self._keeps_key = config.predictions.key == "event"
         self._headers = {name.lower() for name in config.predictions.headers}
 
-    def column(self, events: list[Fields], records: Sequence[InputRecord]) -> list[bytes | None] | None:
+    def column(self, events: list[RecordFields], records: Sequence[InputRecord]) -> list[bytes | None] | None:
         if not (self._carried or self._keeps_key or any(map(attrgetter("headers"), records))):
             return None
         return list(map(self._echo, self._events(events), records))
@@ -49,7 +49,7 @@ class EchoWriter:
         event = b'{"":"%b"}' % (b"-" * (MAX_CARRIED_BYTES + 9 * len(self._carried))) if self._carried else None
         return _encode(Echo(event, key, [("", b"-" * MAX_HEADER_BYTES)]))
 
-    def _events(self, events: list[Fields]) -> Sequence[bytes | None]:
+    def _events(self, events: list[RecordFields]) -> Sequence[bytes | None]:
         if not self._carried:
             return [None] * len(events)
         rows = zip(*(read(events) for read in self._carried.values()), strict=True)

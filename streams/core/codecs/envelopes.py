@@ -16,7 +16,7 @@ from reweigh.streams.core.codecs.formats.json import read_json
 from reweigh.streams.core.codecs.values import BadRecord, Reason, decimal_number, iso_date
 from reweigh.streams.core.rows import Headers
 
-Fields = dict[str, Any]
+RecordFields = dict[str, Any]
 
 MARKERS = ("payload", "op", "__deleted", "specversion")
 """Each envelope has one of these fields."""
@@ -39,11 +39,11 @@ class Change(Enum):
 _OPERATIONS = {"c": Change.INSERT, "r": Change.INSERT, "u": Change.UPDATE, "d": Change.DELETE}
 
 
-def any_envelope(objects: list[Fields]) -> bool:
+def any_envelope(objects: list[RecordFields]) -> bool:
     return any(any(map(contains, objects, repeat(marker))) for marker in MARKERS)
 
 
-def unwrap(written: Fields, headers: Headers | None = None) -> tuple[Fields, Change | None]:
+def unwrap(written: RecordFields, headers: Headers | None = None) -> tuple[RecordFields, Change | None]:
     """Return a record's fields and, if it is change data, what happened to the row."""
     fields, change = _unwrap(written, MAX_DEPTH)
     if headers and is_binary_cloud_event(headers):
@@ -53,7 +53,7 @@ def unwrap(written: Fields, headers: Headers | None = None) -> tuple[Fields, Cha
     return fields, change
 
 
-def _unwrap(written: Fields, depth: int) -> tuple[Fields, Change | None]:
+def _unwrap(written: RecordFields, depth: int) -> tuple[RecordFields, Change | None]:
     if depth and is_connect(written) and type(payload := connect_payload(written)) is dict:
         fields, change = _unwrap(payload, depth - 1)
         return {**fields, "payload": fields}, change
@@ -74,7 +74,7 @@ def _unwrap(written: Fields, depth: int) -> tuple[Fields, Change | None]:
     return written, None
 
 
-def _cloud_data(event: Fields) -> Any:
+def _cloud_data(event: RecordFields) -> Any:
     """The SDKs write data that they are given as bytes in base64, even if it is JSON."""
     if type(encoded := event.get("data_base64")) is str:
         with suppress(ValueError, BadRecord):  # Data of another type stays as it is.
@@ -82,7 +82,7 @@ def _cloud_data(event: Fields) -> Any:
     return event.get("data")
 
 
-def unwrap_event(written: Fields) -> Fields | None:
+def unwrap_event(written: RecordFields) -> RecordFields | None:
     """Return an event's fields, or None for a change that inserts no row and so is no event."""
     fields, change = unwrap(written)
     return fields if change in (None, Change.INSERT) else None
@@ -97,7 +97,7 @@ def header_texts(headers: Headers) -> dict[str, str]:
     return {name.lower(): value.decode(errors="backslashreplace") for name, value in headers if value is not None}
 
 
-def _holds_row(envelope: Fields, change: Change) -> bool:
+def _holds_row(envelope: RecordFields, change: Change) -> bool:
     """Tell Debezium's envelope from a plain record that has a field called `op`."""
     if change is Change.NO_ROW:
         return type(envelope.get("source")) is dict
@@ -106,7 +106,7 @@ def _holds_row(envelope: Fields, change: Change) -> bool:
     return type(envelope.get("after")) is dict
 
 
-def _with_row(envelope: Fields, change: Change) -> Fields:
+def _with_row(envelope: RecordFields, change: Change) -> RecordFields:
     """A deleted row stands in for `after`, so that the same paths find its id."""
     row = envelope.get("before" if change is Change.DELETE else "after")
     if type(row) is not dict:
@@ -114,11 +114,11 @@ def _with_row(envelope: Fields, change: Change) -> Fields:
     return {**envelope, **row, "after": row}
 
 
-def is_connect(written: Fields) -> bool:
+def is_connect(written: RecordFields) -> bool:
     return "payload" in written and len(written) == 2 and type(written.get("schema", "")) in (dict, type(None))
 
 
-def connect_payload(written: Fields) -> Any:
+def connect_payload(written: RecordFields) -> Any:
     """Connect's JSON holds decimals as base64, which only the schema beside them explains."""
     try:
         return _typed(written["payload"], written["schema"])
@@ -140,11 +140,11 @@ def _typed(value: Any, schema: Any) -> Any:
     return value
 
 
-def _connect_decimal(value: Any, schema: Fields) -> Any:
+def _connect_decimal(value: Any, schema: RecordFields) -> Any:
     return decimal_number(b64decode(value), int(schema["parameters"]["scale"])) if type(value) is str else value
 
 
-_CONNECT_TYPES: dict[str, Callable[[Any, Fields], Any]] = {
+_CONNECT_TYPES: dict[str, Callable[[Any, RecordFields], Any]] = {
     "org.apache.kafka.connect.data.Decimal": _connect_decimal,
     "io.debezium.data.VariableScaleDecimal": lambda value, _: decimal_number(b64decode(value["value"]), value["scale"]),
     "org.apache.kafka.connect.data.Date": lambda days, _: iso_date(days),

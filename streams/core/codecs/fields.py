@@ -11,7 +11,7 @@ import orjson
 from reweigh.experts.adapters.fields import getter
 from reweigh.experts.usercode import describe
 from reweigh.streams.core.codecs import envelopes
-from reweigh.streams.core.codecs.envelopes import Change, Fields
+from reweigh.streams.core.codecs.envelopes import Change, RecordFields
 from reweigh.streams.core.codecs.formats.framing import Schemas, is_framed, read_framed, schema_ids
 from reweigh.streams.core.codecs.formats.json import narrow_reader, read_json, read_objects
 from reweigh.streams.core.codecs.paths import HEADER, KEY, is_in_key
@@ -37,17 +37,17 @@ class KafkaRecord:
     key: bytes | None
     value: bytes | None
     headers: dict[str, bytes | None]
-    fields: Callable[[], Fields | None]
+    fields: Callable[[], RecordFields | None]
     """Returns the fields that would be read with no decoder, or None if the record would be skipped."""
 
 
 DecoderFunction = Callable[[KafkaRecord], Any]
-OnChange = Callable[[Fields, Change], Fields | None]
+OnChange = Callable[[RecordFields, Change], RecordFields | None]
 """Says what change data means on a topic: the fields to go on with, or None to skip the record."""
 
 
 class FieldsRead(NamedTuple):
-    fields: list[Fields]
+    fields: list[RecordFields]
     positions: Sequence[int]
     """Of the records that gave them. A record that is neither here nor in `bad` was skipped."""
     bad: dict[int, BadRecord]
@@ -100,13 +100,13 @@ class FieldReader:
                 bad[at] = error
         return FieldsRead(read, positions, bad)
 
-    def key_and_headers(self, record: InputRecord) -> Fields:
+    def key_and_headers(self, record: InputRecord) -> RecordFields:
         """Return the fields that can be read even if the value cannot."""
-        fields: Fields = {}
+        fields: RecordFields = {}
         self._add_key_and_headers(fields, record)
         return fields
 
-    def _read_together(self, records: Sequence[InputRecord]) -> tuple[list[Fields] | None, bool]:
+    def _read_together(self, records: Sequence[InputRecord]) -> tuple[list[RecordFields] | None, bool]:
         """Return the values if all are JSON objects, and whether none is in an envelope. Most batches end here."""
         values = [record.value for record in records]
         if any(map(envelopes.is_binary_cloud_event, filter(None, [record.headers for record in records]))):
@@ -116,7 +116,7 @@ class FieldReader:
         objects = read_objects(values)
         return objects, objects is not None and not envelopes.any_envelope(objects)
 
-    def _fields_of(self, record: InputRecord) -> Fields | None:
+    def _fields_of(self, record: InputRecord) -> RecordFields | None:
         value = record.value
         if value is None:
             if self._has_change_data:  # Debezium follows each delete with one, for compaction
@@ -127,14 +127,14 @@ class FieldReader:
             raise BadRecord(Reason.NOT_AN_OBJECT, "the value must be an object with named fields")
         return self._unwrapped(written, record)
 
-    def _unwrapped(self, written: Fields, record: InputRecord) -> Fields | None:
+    def _unwrapped(self, written: RecordFields, record: InputRecord) -> RecordFields | None:
         fields, change = envelopes.unwrap(written, record.headers)
         if change is None:
             return fields
         self._has_change_data = True
         return self._on_change(fields, change)
 
-    def _add_key_and_headers(self, fields: Fields, record: InputRecord) -> None:
+    def _add_key_and_headers(self, fields: RecordFields, record: InputRecord) -> None:
         if self._in_key and record.key is not None:
             key = self._read_key(record.key)
             for name, read in self._in_key.items():
@@ -159,7 +159,7 @@ class FieldReader:
         except UnicodeDecodeError:
             raise BadRecord(Reason.BAD_ID, "the key is not text, JSON or framed; read it with a `decoder`") from None
 
-    def _call(self, function: DecoderFunction, record: InputRecord) -> Fields | None:
+    def _call(self, function: DecoderFunction, record: InputRecord) -> RecordFields | None:
         given = KafkaRecord(
             self._topic,
             record.timestamp / 1000,

@@ -42,7 +42,7 @@ class Slice(NamedTuple):
     stamps: Floats
 
 
-class _Input(NamedTuple):
+class _TopicRecords(NamedTuple):
     """All the records of one topic that are routed together."""
 
     topic: str
@@ -51,7 +51,7 @@ class _Input(NamedTuple):
     places: Rows
 
     @classmethod
-    def of(cls, slices: Sequence[Slice]) -> "_Input":
+    def of(cls, slices: Sequence[Slice]) -> "_TopicRecords":
         records = list(chain.from_iterable(slice_.records for slice_ in slices))
         places = Rows(
             source=np.arange(len(slices)).repeat([len(slice_.records) for slice_ in slices]),
@@ -60,7 +60,7 @@ class _Input(NamedTuple):
         )
         return cls(slices[0].topic, [slice_.source for slice_ in slices], records, places)
 
-    def only(self, chosen: Sequence[int]) -> "_Input":
+    def only(self, chosen: Sequence[int]) -> "_TopicRecords":
         """`chosen` is in order."""
         if len(chosen) == len(self.records):
             return self
@@ -116,7 +116,7 @@ class Router:
         by_topic = defaultdict(list)
         for slice_ in slices:
             by_topic[slice_.topic].append(slice_)
-        for input_ in map(_Input.of, by_topic.values()):
+        for input_ in map(_TopicRecords.of, by_topic.values()):
             if input_.topic == config.events_topic:
                 self._take_events(input_)
             elif input_.topic in config.label_topics:
@@ -140,13 +140,13 @@ class Router:
         partitions = range(self._partitions) if watermarks else list(self._sections)
         return {number: RoutedBatch(columns, self._sections[number], watermarks, models) for number in partitions}
 
-    def _take_events(self, input_: _Input) -> None:
+    def _take_events(self, input_: _TopicRecords) -> None:
         sifted = self._decoder.events(input_.records)
         good = self._reject_the_bad(input_, sifted)
         if events := sifted.columns:
             self.events, self._unanswered = events.fields, (good, events)
 
-    def _take_labels(self, input_: _Input, now: float) -> None:
+    def _take_labels(self, input_: _TopicRecords, now: float) -> None:
         sifted = self._decoder.labels(input_.topic, input_.records)
         good = self._reject_the_bad(input_, sifted)
         if labels := sifted.columns:
@@ -161,7 +161,7 @@ class Router:
             named = input_.only(list(keys))
             self._route(named, RejectedLabelRows(*named.first_columns, list(keys.values())), list(keys.values()))
 
-    def _take_answers(self, input_: _Input, accept: Accept) -> None:
+    def _take_answers(self, input_: _TopicRecords, accept: Accept) -> None:
         sifted = self._decoder.answers(input_.topic, input_.records)
         good = self._reject_the_bad(input_, sifted)
         if answers := sifted.columns:
@@ -171,7 +171,7 @@ class Router:
                 good, AnswerRows(*good.first_columns, answers.key, [expert] * len(answers), checked), answers.key
             )
 
-    def _reject_the_bad(self, input_: _Input, sifted: Sifted[Any]) -> _Input:
+    def _reject_the_bad(self, input_: _TopicRecords, sifted: Sifted[Any]) -> _TopicRecords:
         """Return the good records."""
         self.skipped[input_.topic] += len(input_.records) - len(sifted.good) - len(sifted.bad)
         if sifted.bad:
@@ -182,7 +182,7 @@ class Router:
             self._route(bad, RejectRows(*bad.first_columns, reasons, details, bad.originals), came_from)
         return input_.only(sifted.good)
 
-    def _route(self, input_: _Input, rows: AnyRows, keys: list[bytes]) -> None:
+    def _route(self, input_: _TopicRecords, rows: AnyRows, keys: list[bytes]) -> None:
         partitions = partitions_of(keys, self._partitions)
         rows = rows[partitions.argsort(kind="stable")]
         for partition, (start, stop) in enumerate(pairwise([0, *np.bincount(partitions).cumsum().tolist()])):

@@ -11,6 +11,8 @@ from reweigh.experts.tally import Tally
 from reweigh.streams.core.learner.audit import ControlRecord
 from reweigh.streams.core.problems import Problem, dated, learner_problems
 
+LABELS_AHEAD_S = 3.0
+"""In a backlog, labels may be read before their events, and match nothing for a moment. That is no problem yet."""
 RECENT_RECORDS = 100
 FEWEST_REJECTS = 4.5
 """Five in a row, as they fade. Fewer are no problem yet, even if nothing else has come."""
@@ -52,6 +54,7 @@ class Status(Struct):
     problems: list[Problem] = []
     controls: list[ControlRecord] = []
     """The latest, oldest first."""
+    labels_failing_since: float | None = None
 
     def find_problems(self, earlier: "Status | None", labels_failing: bool = False) -> None:
         """Fill in the problems, going on from the last status that any worker published."""
@@ -64,6 +67,10 @@ class Status(Struct):
             _readable_labels(now) - _readable_labels(then), now.rejected_labels - then.rejected_labels
         )
         found = [*self._input_problems(), *learner_problems(self.learner, labels_failing)]
+        if labels_failing:
+            self.labels_failing_since = last.labels_failing_since or self.published_at
+            if self.published_at - self.labels_failing_since < LABELS_AHEAD_S:
+                found = [problem for problem in found if problem.kind != "labels_failing"]
         self.problems = dated(found, last.problems, self.published_at)
 
     def _input_problems(self) -> Iterator[Problem]:

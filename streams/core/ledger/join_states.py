@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from reweigh.experts.formats import RowFormat
 from reweigh.experts.learning.steps import Floats, Step, Steps
-from reweigh.experts.lifecycle import TRANSITIONS, Event, JoinState, Label, as_vectors
+from reweigh.experts.lifecycle import TRANSITIONS, JoinState, Label, PendingEvent, as_vectors
 from reweigh.experts.task import Task
 from reweigh.streams.core.ledger.keyed_state import KeyedState, Store
 from reweigh.streams.core.ledger.layouts import LAYOUT_BYTES, OutcomeBatch, StoredReceipts
@@ -50,9 +50,9 @@ class JoinStateFormat(RowFormat[JoinState]):
             return super().decode(data)
         state, stamp = _HEAD.unpack_from(data)
         if state == OPEN:
-            return JoinState([Event(stamp, data[_HEAD.size :])])
+            return JoinState([PendingEvent(stamp, data[_HEAD.size :])])
         label = label_from(*self._label.unpack_from(data, _HEAD.size))
-        return JoinState([Event(stamp, data[_HEAD.size + self._label.size :], label, label.stamp)])
+        return JoinState([PendingEvent(stamp, data[_HEAD.size + self._label.size :], label, label.stamp)])
 
 
 def label_from(stamp: float, time: float, weight: float, *numbers: float) -> Label:

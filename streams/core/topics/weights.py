@@ -34,7 +34,7 @@ SERVING = Format[Serving]("the weights in the weights topic", b"rwW", Serving)
 CHUNK = Format[Chunk]("a record of the weights topic", b"rwT", Chunk)
 
 
-class Kept(NamedTuple):
+class SnapshotName(NamedTuple):
     """Names a snapshot. Later ones sort last."""
 
     offset: int
@@ -42,7 +42,7 @@ class Kept(NamedTuple):
     time: int
 
     @classmethod
-    def of(cls, key: bytes) -> "Kept | None":
+    def of(cls, key: bytes) -> "SnapshotName | None":
         kind, *numbers = key.split(b"/")
         return cls(*map(int, numbers[:3])) if kind == b"snapshot" else None
 
@@ -55,18 +55,18 @@ def entries(name: bytes, whole: bytes, record_bytes: int) -> dict[bytes, bytes]:
     return {b"%s/%d" % (name, chunk.index): CHUNK.encode(chunk) for chunk in cut(whole, record_bytes)}
 
 
-def read_snapshot(table: Mapping[bytes, bytes], kept: Kept) -> bytes | None:
+def read_snapshot(table: Mapping[bytes, bytes], kept: SnapshotName) -> bytes | None:
     """Return the snapshot if all its chunks are there."""
     assembler = ChunkAssembler()
-    wholes = (assembler.add(CHUNK.decode(table[key])) for key in table if Kept.of(key) == kept)
+    wholes = (assembler.add(CHUNK.decode(table[key])) for key in table if SnapshotName.of(key) == kept)
     return next(filter(None, wholes), None)
 
 
-def snapshots_in(keys: Iterable[bytes]) -> list[Kept]:
-    return sorted({kept for key in keys if (kept := Kept.of(key))})
+def snapshots_in(keys: Iterable[bytes]) -> list[SnapshotName]:
+    return sorted({kept for key in keys if (kept := SnapshotName.of(key))})
 
 
-def worth_keeping(snapshots: list[Kept], size: int) -> list[Kept]:
+def worth_keeping(snapshots: list[SnapshotName], size: int) -> list[SnapshotName]:
     """Choose among sorted snapshots of about `size` bytes each. If they are large, the recent ones give way first."""
     snapshots = sorted({kept.version: kept for kept in snapshots}.values())
     newest = snapshots[-1]
@@ -78,12 +78,12 @@ def worth_keeping(snapshots: list[Kept], size: int) -> list[Kept]:
     return sorted(list(ranked)[: max(4, KEEP_BYTES // size)])
 
 
-class Follower:
+class WeightsLog:
     """Reads the `weights` topic. A learner that wakes from a pause may write old state there; the furthest wins."""
 
     def __init__(self) -> None:
         self.serving: Serving | None = None
-        self.stored: Kept | None = None
+        self.stored: SnapshotName | None = None
         """The latest snapshot seen whole."""
         self._serving_chunks, self._snapshot_chunks = ChunkAssembler(), ChunkAssembler()
 
@@ -91,7 +91,7 @@ class Follower:
         if value is None or key.startswith(SETTINGS_PREFIX):
             return
         chunk = CHUNK.decode(value)
-        if kept := Kept.of(key):
+        if kept := SnapshotName.of(key):
             chunk.data = b"."  # only its presence matters here
             if self._snapshot_chunks.add(chunk):
                 self.stored = max(kept, self.stored or kept)

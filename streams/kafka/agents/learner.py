@@ -14,8 +14,8 @@ from reweigh.streams.core.learner.state import LearnerState
 from reweigh.streams.core.learner.status import Status
 from reweigh.streams.core.topics.weights import (
     SERVING,
-    Kept,
     Serving,
+    SnapshotName,
     entries,
     read_snapshot,
     snapshots_in,
@@ -41,9 +41,9 @@ class Learning(Stage):
         self._place = TopicPartition(config.topic("outcomes"), 0)
         super().__init__(shared, [self._place.topic], Reader(8 << 20, 8 << 20, **client_options(config)))
         self._table = table
-        self._fold: LearnerState | None = None
+        self._state: LearnerState | None = None
         self._published: Status | None = None
-        self._written: Kept | None = None
+        self._written: SnapshotName | None = None
         self._publish_at = self._snapshot_at = 0.0
         self._snapshot_bytes = 1
 
@@ -51,38 +51,38 @@ class Learning(Stage):
         self.vitals.is_learner = bool(self.assigned)
         if not self.assigned:
             self.forget(self._place)
-        elif self._fold is None and not self.shared.app.rebalancing:
+        elif self._state is None and not self.shared.app.rebalancing:
             stored = await read_table(self.config)
             self._table.data.clear()  # past the table's own methods, which would write each entry again
             self._table.data.update(stored)
-            self._fold = await self._load(stored)
-            if self._fold is None:
+            self._state = await self._load(stored)
+            if self._state is None:
                 await self.shared.stop_for_loss(self._place.topic)
-            log.info("This worker is the learner, from offset %d", self._fold.offset)
-            self.seek(self._place, self._fold.offset)
+            log.info("This worker is the learner, from offset %d", self._state.offset)
+            self.seek(self._place, self._state.offset)
 
     async def poll(self) -> list[Span]:
         first = self._published is None
-        unsaved = self._fold and self._written and self._written.offset != self._fold.offset
+        unsaved = self._state and self._written and self._written.offset != self._state.offset
         return await self.reader.poll(0 if first else 0.3 if unsaved else 1.0)
 
     async def handle(self, spans: list[Span]) -> None:
         for span in spans:
-            if span.out_of_range or self._fold is None:
+            if span.out_of_range or self._state is None:
                 self.forget(self._place)
                 continue
-            self._fold.apply([record.value for record in span.records], span.end)
+            self._state.apply([record.value for record in span.records], span.end)
             self.expected[self._place] = span.end
             seen = self.shared.following.follower.serving
             # Say nothing while redoing what was already published, nor at first, before a seed has been read.
             caught_up = span.end >= seen.status.offset if seen else not span.records
             if caught_up and not self.shared.app.is_throttled:
-                self._snapshot(self._fold, quiet=not span.records)
-                self._publish(self._fold)
+                self._snapshot(self._state, quiet=not span.records)
+                self._publish(self._state)
 
     def forget(self, place: TopicPartition) -> None:
         super().forget(place)
-        self._fold = self._published = self._written = None
+        self._state = self._published = self._written = None
 
     async def _load(self, table: Mapping[bytes, bytes]) -> LearnerState | None:
         """Return the latest state from which the log, as it now is, leads on."""
@@ -96,47 +96,47 @@ class Learning(Stage):
                 return LearnerState(self.config, snapshot) if start <= kept.offset <= end else None
         return LearnerState(self.config) if start == 0 else None
 
-    def _publish(self, fold: LearnerState) -> None:
+    def _publish(self, state: LearnerState) -> None:
         now, last = self.shared.clock.now(), self._published
         saved_at = {kept.version: kept.time for kept in snapshots_in(self._table)}
         kept = sorted(saved_at)
-        same = last and (last.offset, last.kept_versions) == (fold.offset, kept)
+        same = last and (last.offset, last.kept_versions) == (state.offset, kept)
         if time.monotonic() < self._publish_at or (last and same and now - last.published_at < PUBLISH_AGAIN_S):
             return
         status = Status(
-            fold.learner.diagnostics(), fold.tally, fold.offset, now, kept, [saved_at[version] for version in kept]
+            state.learner.diagnostics(), state.tally, state.offset, now, kept, [saved_at[version] for version in kept]
         )
         seen = self.shared.following.follower.serving
         earlier = last or (seen.status if seen else None)
-        status.find_problems(earlier, fold.labels_failing)
-        status.controls = fold.controls
+        status.find_problems(earlier, state.labels_failing)
+        status.controls = state.controls
         for sent in status.controls:
             if not earlier or sent not in earlier.controls:
                 log.info("Control: %s", sent)
-        whole = SERVING.encode(Serving(status, fold.learner.weights().dump()))
+        whole = SERVING.encode(Serving(status, state.learner.weights().dump()))
         self._write(b"serving", whole)
         self._published, self._publish_at = status, time.monotonic() + len(whole) / WEIGHTS_BYTES_PER_S
 
-    def _snapshot(self, fold: LearnerState, quiet: bool) -> None:
+    def _snapshot(self, state: LearnerState, quiet: bool) -> None:
         stored, written = self.shared.following.follower.stored, self._written
         if stored and stored == written:
             self._discard_before(stored)
-        saved = stored and stored.offset >= fold.offset
-        unconfirmed = written and written.offset == fold.offset
+        saved = stored and stored.offset >= state.offset
+        unconfirmed = written and written.offset == state.offset
         wait = SNAPSHOT_WHEN_QUIET_S if quiet and not unconfirmed else SNAPSHOT_WHEN_BUSY_S
         if saved or time.monotonic() - self._snapshot_at < max(wait, self._snapshot_bytes / SNAPSHOT_BYTES_PER_S):
             return
-        whole = fold.snapshot()
-        self._written = Kept(fold.offset, fold.learner.version, int(self.shared.clock.now()))
+        whole = state.snapshot()
+        self._written = SnapshotName(state.offset, state.learner.version, int(self.shared.clock.now()))
         self._write(self._written.name, whole)
         self._snapshot_at, self._snapshot_bytes = time.monotonic(), len(whole)
 
-    def _discard_before(self, stored: Kept) -> None:
+    def _discard_before(self, stored: SnapshotName) -> None:
         """A snapshot has been seen whole in the changelog, so what led up to it may go."""
         self.shared.upkeep.needed_from[self._place] = stored.offset
         older = [kept for kept in snapshots_in(self._table) if kept <= stored]
         needless = set(older).difference(worth_keeping(older, self._snapshot_bytes))
-        for key in [key for key in self._table if Kept.of(key) in needless]:
+        for key in [key for key in self._table if SnapshotName.of(key) in needless]:
             del self._table[key]
 
     def _write(self, name: bytes, whole: bytes) -> None:

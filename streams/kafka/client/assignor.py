@@ -3,18 +3,21 @@
 from collections import Counter
 from collections.abc import Mapping
 
-Share = dict[str, list[int]]
+Assignment = dict[str, list[int]]
 """A worker's partitions, by topic."""
 
 
 def share_out(
-    counts: Mapping[str, int], readers: Mapping[str, set[str]], before: Mapping[str, Share], ledgers: Mapping[str, int]
-) -> dict[str, Share]:
+    counts: Mapping[str, int],
+    readers: Mapping[str, set[str]],
+    before: Mapping[str, Assignment],
+    ledgers: Mapping[str, int],
+) -> dict[str, Assignment]:
     """Spread every topic evenly over the workers that read it, moving as few partitions as that allows.
 
     Partitions left over go to the workers with the fewest, counting the `ledgers` that each has.
     """
-    shares: dict[str, Share] = {worker: {} for worker in readers}
+    shares: dict[str, Assignment] = {worker: {} for worker in readers}
     load = Counter(ledgers)
     for topic, count in sorted(counts.items()):
         held = {worker: before[worker].get(topic, []) for worker in readers if topic in readers[worker]}

@@ -24,7 +24,7 @@ from msgspec import Struct
 
 from reweigh.experts.formats import Format
 from reweigh.streams.config import Config
-from reweigh.streams.kafka.client.assignor import Share, share_out
+from reweigh.streams.kafka.client.assignor import Assignment, share_out
 from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS, client_options
 from reweigh.streams.kafka.client.placement import Duties, Holdings, place
 from reweigh.streams.kafka.client.protocol import Throttle
@@ -47,7 +47,7 @@ class PassThrough(faust.Schema):
 class Membership(Struct):
     """What a worker tells the group's leader."""
 
-    share: Share
+    share: Assignment
     holdings: Holdings
 
 

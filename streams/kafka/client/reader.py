@@ -59,7 +59,7 @@ class Span:
 
 
 @dataclass
-class _Room:
+class _Allowance:
     records: int
     bytes: int
 
@@ -209,7 +209,7 @@ class Reader:
             await self._back_off()
             return []
         self._answered_at = time.monotonic()
-        spans, room, failed = [], _Room(self.record_limit, DECOMPRESSED_PER_FETCHED * self._fetch_bytes), False
+        spans, room, failed = [], _Allowance(self.record_limit, DECOMPRESSED_PER_FETCHED * self._fetch_bytes), False
         for topic, answers in response.topics:
             for number, code, highwater, stable, _, aborted, *_, data in answers:
                 place = TopicPartition(topic, number)
@@ -227,7 +227,7 @@ class Reader:
         return spans
 
     def _unpack(
-        self, place: TopicPartition, data: bytes, start: int, aborted: list[tuple[int, int]], room: _Room
+        self, place: TopicPartition, data: bytes, start: int, aborted: list[tuple[int, int]], room: _Allowance
     ) -> tuple[list[Any], int]:
         """Return the committed records from `start` that there is room for, and the offset that follows them."""
         records: list[Any] = []

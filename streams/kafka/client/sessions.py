@@ -23,7 +23,7 @@ class _Authenticator(conn.OAuthAuthenticator):
         return (b"\x01", True) if payload else await super().step(payload)
 
 
-class _Connection(conn.AIOKafkaConnection):
+class _SaslConnection(conn.AIOKafkaConnection):
     _replace_at = math.inf
 
     def authenticator_oauth(self) -> _Authenticator:
@@ -48,4 +48,4 @@ class _Connection(conn.AIOKafkaConnection):
 
 
 def mend_sasl() -> None:
-    conn.AIOKafkaConnection = _Connection
+    conn.AIOKafkaConnection = _SaslConnection

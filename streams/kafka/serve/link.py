@@ -14,7 +14,7 @@ from aiokafka.errors import OffsetOutOfRangeError
 from reweigh.experts.errors import StateError, UsageError
 from reweigh.streams.config import Config
 from reweigh.streams.core.topics.size_limits import check_size_limits
-from reweigh.streams.core.topics.weights import Follower, Serving
+from reweigh.streams.core.topics.weights import Serving, WeightsLog
 from reweigh.streams.kafka.client.clock import ClusterClock
 from reweigh.streams.kafka.client.connection import TROUBLE, client_options, connected, raise_if_forbidden
 from reweigh.streams.kafka.client.reader import Reader
@@ -119,7 +119,7 @@ class Link:
             log.error("This config will be refused at the next start: %s", error)
         self._settings_checked = True
 
-    async def _first_weights(self, reader: Reader) -> tuple[Follower, Serving]:
+    async def _first_weights(self, reader: Reader) -> tuple[WeightsLog, Serving]:
         warned = False
         while True:
             if await has_weights_topic(self._config):
@@ -135,7 +135,7 @@ class Link:
         async with connected(self._config, AIOKafkaAdminClient) as admin:
             return await describe(self._config, admin, await partition_counts(admin))
 
-    async def _follow(self, reader: Reader, follower: Follower) -> None:
+    async def _follow(self, reader: Reader, follower: WeightsLog) -> None:
         while True:
             for span in await reader.poll(1.0):
                 if span.out_of_range:  # the topic was made again

@@ -7,7 +7,7 @@ from aiokafka import TopicPartition
 from reweigh.experts.learning.predictor import Predictor
 from reweigh.streams.config import Config
 from reweigh.streams.core.scoring import load_predictor
-from reweigh.streams.core.topics.weights import Follower
+from reweigh.streams.core.topics.weights import WeightsLog
 from reweigh.streams.kafka.client.connection import TROUBLE, client_options
 from reweigh.streams.kafka.client.reader import Reader
 from reweigh.streams.kafka.state.published import read_tail
@@ -19,7 +19,7 @@ class WeightsFollower:
     """Set once `loaded` is. No event is predicted before then."""
 
     def __init__(self, config: Config, vitals: Vitals) -> None:
-        self.follower = Follower()
+        self.follower = WeightsLog()
         self.loaded = asyncio.Event()
         self.reader = Reader(**client_options(config))
         self._config, self._vitals = config, vitals

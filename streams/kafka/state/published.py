@@ -7,7 +7,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from reweigh.streams.config import Config
 from reweigh.streams.core.learner.status import Status
-from reweigh.streams.core.topics.weights import Follower
+from reweigh.streams.core.topics.weights import WeightsLog
 from reweigh.streams.kafka.client.connection import connected, patiently
 from reweigh.streams.kafka.client.reader import Reader
 from reweigh.streams.kafka.client.topics import partition_counts
@@ -16,10 +16,10 @@ TAIL_RECORDS = 32
 """More than a learner that wakes from a pause can write before it is stopped, so its old state cannot win."""
 
 
-async def read_tail(reader: Reader, place: TopicPartition) -> Follower:
+async def read_tail(reader: Reader, place: TopicPartition) -> WeightsLog:
     """Read the end of the weights topic, or all of it if the end holds no whole weights. Leaves the reader there."""
     start, end = (await reader.bounds([place]))[place]
-    follower = Follower()
+    follower = WeightsLog()
     for first in (max(start, end - TAIL_RECORDS), start):
         if follower.serving is None:
             async for span in reader.read(place, first, end):

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from reweigh.experts.errors import StateError, UsageError
 from reweigh.streams.config import Config
 from reweigh.streams.core.settings import KEPT_SETTINGS, KeptSettings, check_nothing_is_discarded, check_task
-from reweigh.streams.core.topics.weights import SETTINGS_PREFIX, Follower, Serving
+from reweigh.streams.core.topics.weights import SETTINGS_PREFIX, Serving, WeightsLog
 from reweigh.streams.kafka.client.connection import connected, patiently
 from reweigh.streams.kafka.client.reader import Reader
 from reweigh.streams.kafka.state.published import has_weights_topic
@@ -64,7 +64,7 @@ async def _append(config: Config, key: bytes, value: bytes) -> None:
 
 @patiently
 async def _read(config: Config) -> _Stored:
-    stored, follower, place = _Stored(), Follower(), TopicPartition(config.topic("weights"), 0)
+    stored, follower, place = _Stored(), WeightsLog(), TopicPartition(config.topic("weights"), 0)
     if not await has_weights_topic(config):
         return stored
     async with connected(config, Reader, partition_bytes=8 << 20) as reader:

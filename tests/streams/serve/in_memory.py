@@ -17,8 +17,8 @@ from tests.streams.in_memory import RECORD_BYTES
 
 
 def published_by(service):
-    learner = service.fold.learner
-    status = Status(learner.diagnostics(), service.fold.tally, service.fold.offset, 0.0, [])
+    learner = service.learner_state.learner
+    status = Status(learner.diagnostics(), service.learner_state.tally, service.learner_state.offset, 0.0, [])
     return Serving(status, learner.weights().dump())
 
 

@@ -40,7 +40,7 @@ def shown(service):
 
 
 def loss(service):
-    return service.fold.learner.diagnostics().loss
+    return service.learner_state.learner.diagnostics().loss
 
 
 def test_the_topic_shows_the_reply_of_a_server_with_another_config(service, tmp_path):
@@ -62,7 +62,7 @@ def test_a_reply_that_blocks_its_event_withdraws_it_whatever_the_workers_config(
     service.read_to(200)
     assert [reply["decision"] for reply in replies] == ["decline", "review", None]
     assert service.predictions == replies
-    assert (service.fold.tally.withdrawals, service.fold.tally.silences) == (1, 2)
+    assert (service.learner_state.tally.withdrawals, service.learner_state.tally.silences) == (1, 2)
 
 
 def test_a_retry_gets_the_first_reply_even_after_a_crash(service, server):
@@ -99,7 +99,7 @@ def test_the_first_to_be_recorded_stands(service, server, tmp_path, first):
     service.send("labels", 102, FRAUD)
     assert [prediction["prediction"] for prediction in service.predictions] == [steps[first][1]]
     assert loss(service) == pytest.approx((1 - steps[first][1]) ** 2)
-    assert service.fold.tally.repeats == 2
+    assert service.learner_state.tally.repeats == 2
 
 
 def test_replies_sent_again_after_a_crash_are_dropped_even_once_their_ids_are_forgotten(service, server):
@@ -120,15 +120,15 @@ def test_a_backlog_makes_no_orphan_and_delays_no_other_event(service, server):
     service.send("labels", 105, FRAUD, {"id": "later", "label": 1}, {"id": "nobody", "label": 1})
     service.send("events", 105, {"id": "streamed", "a": 0.0})
     run(service, 105, 155)
-    assert (service.fold.tally.waiting_labels, service.rejects) == (3, [])
-    silences = service.fold.tally.silences
+    assert (service.learner_state.tally.waiting_labels, service.rejects) == (3, [])
+    silences = service.learner_state.tally.silences
     assert silences == 3  # the streamed event, and two fillers
 
     server.forward(156, about_bytes=1)
     service.read_to(156)
     server.forward(157)
     service.read_to(157)
-    tally = service.fold.tally
+    tally = service.learner_state.tally
     assert (tally.matched, tally.silences - silences) == (2, 1)
     assert [json.loads(reject.origin.original.value)["id"] for reject in service.rejects] == ["nobody"]
     assert service.held == []
@@ -142,7 +142,7 @@ def test_a_reply_in_a_backlog_does_not_repeat_an_event_that_has_expired(service,
     server.forward(156)
     service.read_to(157)
     assert [prediction["prediction"] for prediction in shown(service)] == [0]
-    assert (service.fold.tally.repeats, service.held) == (1, [])
+    assert (service.learner_state.tally.repeats, service.held) == (1, [])
 
 
 def test_a_server_is_waited_for_only_so_long_and_then_its_events_teach_nothing_by_silence(service, server):
@@ -165,14 +165,14 @@ def test_an_outage_of_everything_does_not_count_as_absence(service, server):
     service.send("labels", 105, FRAUD)
     service.read_to(100_000)
     server.forward(100_001)
-    assert (service.fold.tally.matched, service.rejects) == (1, [])
+    assert (service.learner_state.tally.matched, service.rejects) == (1, [])
 
 
 def test_a_wrong_clock_is_corrected_when_the_brokers_time_is_learned(service, server):
     server.post(None, EVENT)  # this machine's clock is decades ahead of the brokers' 500
     server.forward(500)
     service.send("labels", 508, FRAUD)
-    assert service.fold.tally.matched == 1
+    assert service.learner_state.tally.matched == 1
 
 
 def test_a_clock_that_jumps_cannot_date_a_reply_before_the_last_watermark(service, server, monkeypatch):
@@ -181,7 +181,7 @@ def test_a_clock_that_jumps_cannot_date_a_reply_before_the_last_watermark(servic
         server.post(None, EVENT)
     server.forward(101)
     service.send("labels", 102, FRAUD)
-    assert service.fold.tally.matched == 1
+    assert service.learner_state.tally.matched == 1
 
 
 def test_a_bad_event_costs_only_its_own_request(service, server):

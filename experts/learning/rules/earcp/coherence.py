@@ -9,7 +9,7 @@ from reweigh.experts.learning.rules.earcp.batch import LabelledBatch
 from reweigh.experts.learning.rules.earcp.memory import Memory, Smoother
 from reweigh.experts.learning.steps import Floats
 
-Peers = Callable[[Floats], Iterator[Floats]]
+PeerChoice = Callable[[Floats], Iterator[Floats]]
 """Yields the profiles again and again, each time with a peer's in every expert's place."""
 
 
@@ -44,7 +44,7 @@ class SampledPeers:
 
 
 class Coherence:
-    def __init__(self, memory: Memory, alpha: float, profile: Profile, compare: Comparison, peers: Peers) -> None:
+    def __init__(self, memory: Memory, alpha: float, profile: Profile, compare: Comparison, peers: PeerChoice) -> None:
         self._profile = profile
         self._compare = compare
         self._peers = peers

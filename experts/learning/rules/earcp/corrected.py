@@ -14,7 +14,7 @@ import numpy as np
 from reweigh.experts.errors import UsageError
 from reweigh.experts.learning.rules.earcp.agreement import choose_agreement
 from reweigh.experts.learning.rules.earcp.batch import LabelledBatch
-from reweigh.experts.learning.rules.earcp.coherence import Coherence, Diversity, Peers, SampledPeers, all_peers
+from reweigh.experts.learning.rules.earcp.coherence import Coherence, Diversity, PeerChoice, SampledPeers, all_peers
 from reweigh.experts.learning.rules.earcp.losses import choose_loss
 from reweigh.experts.learning.rules.earcp.performance import BINS, PERFORMANCES, Calibration, Measure
 from reweigh.experts.learning.rules.earcp.settings import EarcpSettings
@@ -48,7 +48,7 @@ class Earcp(Scored):
         memory = self.memory.under(f"{settings.performance} of {settings.loss}")
         performance = PERFORMANCES[settings.performance](memory, task, settings.alpha_p, loss)
         memory = self.memory.under(f"coherence by {settings.agreement}")
-        peers: Peers = SampledPeers(memory, settings.peers, settings.seed) if settings.peers else all_peers
+        peers: PeerChoice = SampledPeers(memory, settings.peers, settings.seed) if settings.peers else all_peers
         agreement = choose_agreement(memory, task, settings, self._gamma, folder)
         self._coherence = Coherence(memory, settings.alpha_c, *agreement, peers)
         self._performance = self.memory.per_expert("performance")

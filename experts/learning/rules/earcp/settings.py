@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from reweigh.experts.settings import Duration, Section
+from reweigh.experts.settings import ConfigSection, Duration
 
 PRESETS: dict[str, dict[str, float]] = {
     "high_frequency": {"alpha_p": 0.75, "alpha_c": 0.75, "eta": 7.0},
@@ -34,7 +34,7 @@ Alphas = Annotated[tuple[Alpha, ...], BeforeValidator(lambda v: [v] if isinstanc
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class PublishedSettings(Section):
+class PublishedSettings(ConfigSection):
     """What the published rule and the corrected one have in common."""
 
     preset: Literal["high_frequency", "low_frequency", "noisy", "adversarial"] | None = None
@@ -84,7 +84,7 @@ class WhitepaperSettings(PublishedSettings):
         return self
 
 
-class Objectives(Section):
+class Objectives(ConfigSection):
     """Scores experts on several things at once, in these proportions, in place of `beta`."""
 
     accuracy: float = Field(0.0, ge=0)
@@ -105,7 +105,7 @@ class Objectives(Section):
         return self
 
 
-class GateSettings(Section):
+class GateSettings(ConfigSection):
     """A small neural network that learns which expert to trust from the event's own fields."""
 
     fields: tuple[Annotated[str, Field(min_length=1)], ...] = Field(min_length=1, max_length=64)
@@ -189,7 +189,7 @@ class EarcpSettings(PublishedSettings):
         return self
 
 
-class HedgeSettings(Section):
+class HedgeSettings(ConfigSection):
     """Exponential weights on each expert's total loss."""
 
     loss: LossName = "squared"

@@ -22,7 +22,7 @@ from reweigh.experts.learning.rules.stack.model import (
     RESIDUAL_HALF_LIVES,
     UNIT,
     WILD,
-    Columns,
+    FeatureBlocks,
     Model,
 )
 from reweigh.experts.learning.steps import Flags, Floats
@@ -57,7 +57,7 @@ class Frame(NamedTuple):
     ordered: Floats
 
 
-def empty_frame(columns: Columns, experts: int, width: int) -> Frame:
+def empty_frame(columns: FeatureBlocks, experts: int, width: int) -> Frame:
     return Frame(
         features=np.zeros((width, columns.size)),
         gaps=np.zeros((width, experts)),
@@ -114,7 +114,7 @@ def magnitude(frame: Frame, output: int) -> float:
 
 
 @routine
-def frame_classes(answers: Floats, blend: Floats, believed: float, columns: Columns, frame: Frame) -> None:
+def frame_classes(answers: Floats, blend: Floats, believed: float, columns: FeatureBlocks, frame: Frame) -> None:
     """Fill in all of the frame but the memories."""
     (experts, width), total = answers.shape, 0.0
     for d in range(width):
@@ -140,7 +140,7 @@ def frame_classes(answers: Floats, blend: Floats, believed: float, columns: Colu
 
 @routine
 def frame_numbers(
-    answers: Floats, blend: Floats, believed: float, model: Model, segment: int, columns: Columns, frame: Frame
+    answers: Floats, blend: Floats, believed: float, model: Model, segment: int, columns: FeatureBlocks, frame: Frame
 ) -> None:
     """Fill in all of the frame but the memories. `segment` is the row of `model.memory` that gives the unit."""
     experts, width = answers.shape
@@ -195,7 +195,7 @@ def recall(model: Model, segment: int, numeric: bool, frame: Frame, recalled: Fl
 
 
 @routine
-def add_memories(recalled: Floats, columns: Columns, frame: Frame) -> None:
+def add_memories(recalled: Floats, columns: FeatureBlocks, frame: Frame) -> None:
     for d in range(len(frame.centre)):
         for m in range(MEMORIES):
             value = 0.0 if np.isnan(recalled[m, d]) else recalled[m, d]

@@ -32,7 +32,7 @@ _LOG_ODDS_VARIANCE = 4.0
 _MEMORY_VARIANCE = {False: 0.3, True: 0.01}  # for classes, and for numbers
 
 
-class Columns(NamedTuple):
+class FeatureBlocks(NamedTuple):
     """Where each block of features starts. The gaps come first, and the plain filter uses all before `lead`."""
 
     numeric: bool
@@ -48,16 +48,16 @@ class Columns(NamedTuple):
     size: int
 
 
-def columns_for(numeric: bool, experts: int, width: int) -> Columns:
+def columns_for(numeric: bool, experts: int, width: int) -> FeatureBlocks:
     gaps = experts if experts**2 * width <= _MOST_PRODUCTS else 0
     intercepts = width if width <= _MOST_INTERCEPTS else 1
     centre = gaps + intercepts
     lead = centre + (not numeric)
     memories = lead + 1 + (0 if numeric else gaps)
-    return Columns(numeric, gaps, intercepts, centre, lead, lead + 1, memories, memories + MEMORIES)
+    return FeatureBlocks(numeric, gaps, intercepts, centre, lead, lead + 1, memories, memories + MEMORIES)
 
 
-def prior_variances(columns: Columns) -> Floats:
+def prior_variances(columns: FeatureBlocks) -> Floats:
     variances = np.full(columns.size, _SINGLE_VARIANCE)
     variances[: columns.gaps] = variances[columns.tails : columns.memories] = _EXPERTS_VARIANCE / max(columns.gaps, 1)
     variances[columns.memories :] = _MEMORY_VARIANCE[columns.numeric]
@@ -99,7 +99,7 @@ class Model(NamedTuple):
     """Of each expert's log-odds."""
 
 
-def empty_model(columns: Columns, experts: int, width: int) -> Model:
+def empty_model(columns: FeatureBlocks, experts: int, width: int) -> Model:
     summary = np.zeros(1, SUMMARY)
     summary["magnitude_variance"] = 1.0
     return Model(

@@ -25,7 +25,7 @@ from reweigh.experts.learning.rules.stack.model import (
     EVIDENCE,
     PREDICTION,
     RECALLED,
-    Columns,
+    FeatureBlocks,
     Model,
     prior_variances,
 )
@@ -72,7 +72,7 @@ class Room(NamedTuple):
     gain: Floats
 
 
-def first_beliefs(columns: Columns, experts: int, width: int) -> Beliefs:
+def first_beliefs(columns: FeatureBlocks, experts: int, width: int) -> Beliefs:
     covariance = np.diag(prior_variances(columns))
     return Beliefs(
         totals=np.zeros(1, TOTALS),
@@ -183,7 +183,7 @@ def run_online(
     model: Model,
     beliefs: Beliefs,
     regrets: Regrets,
-    columns: Columns,
+    columns: FeatureBlocks,
     room: Room,
 ) -> None:
     """Take a run. `recorded` holds the events' records, and `weights` the blend's, which become the stack's."""

@@ -27,7 +27,7 @@ from reweigh.experts.learning.rules.stack.model import (
     PREDICTION,
     RECALLED,
     SLOW,
-    Columns,
+    FeatureBlocks,
     Model,
 )
 from reweigh.experts.learning.steps import Floats, Ints
@@ -69,7 +69,9 @@ def _alarm_floor(model: Model, alarm: float) -> float:
 
 
 @routine
-def frame_event(answers: Floats, record: Floats, model: Model, segment: int, columns: Columns, frame: Frame) -> None:
+def frame_event(
+    answers: Floats, record: Floats, model: Model, segment: int, columns: FeatureBlocks, frame: Frame
+) -> None:
     believed = credit(record[EVIDENCE, 0])
     if columns.numeric:
         frame_numbers(answers, record[BLEND], believed, model, segment, columns, frame)
@@ -99,7 +101,7 @@ def _mixed(model: Model, row: int, feature: int) -> float:
 
 
 @routine
-def _weigh(model: Model, row: int, columns: Columns, frame: Frame, weights: Floats) -> None:
+def _weigh(model: Model, row: int, columns: FeatureBlocks, frame: Frame, weights: Floats) -> None:
     """Turn the blend's weights into the stack's, in place."""
     believed = credit(model.summary[0]["evidence"])
     on_blend = believed * (model.trust[BLEND] + _mixed(model, row, columns.lead))
@@ -124,7 +126,7 @@ def predict(
     alarm: float,
     slot: int,
     model: Model,
-    columns: Columns,
+    columns: FeatureBlocks,
     frame: Frame,
     record: Floats,
     weights: Floats,
@@ -163,7 +165,7 @@ def predict_all(
     alarm: Floats,
     slot: Ints,
     model: Model,
-    columns: Columns,
+    columns: FeatureBlocks,
     frame: Frame,
     recorded: Floats,
     weights: Floats,

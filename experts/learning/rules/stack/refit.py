@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reweigh.experts.learning.rules.stack.model import Columns, Model, empty_model, prior_variances
+from reweigh.experts.learning.rules.stack.model import FeatureBlocks, Model, empty_model, prior_variances
 from reweigh.experts.learning.rules.stack.online import Beliefs
 from reweigh.experts.learning.rules.stack.sample import Sample, empty_sample
 from reweigh.experts.learning.rules.stack.sleepers import Moments, regress
@@ -21,7 +21,9 @@ _DOUBT = 0.1
 
 
 class Refit:
-    def __init__(self, experts: ExpertMap, old: Columns, new: Columns, moments: Moments, median_share: Floats) -> None:
+    def __init__(
+        self, experts: ExpertMap, old: FeatureBlocks, new: FeatureBlocks, moments: Moments, median_share: Floats
+    ) -> None:
         """`moments` are of the former experts' log-odds, or empty."""
         self._experts, self._old, self._new, self._share = experts, old, new, median_share
         self._source = self._feature_sources()

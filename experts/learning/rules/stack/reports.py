@@ -16,7 +16,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from reweigh.experts.learning.rules.stack.model import Columns, Model, prior_variances
+from reweigh.experts.learning.rules.stack.model import FeatureBlocks, Model, prior_variances
 from reweigh.experts.learning.rules.stack.sample import Sample
 from reweigh.experts.learning.steps import Flags, Floats, Records
 
@@ -32,7 +32,7 @@ _CLOSE_ENOUGH = 0.5
 """In log-likelihood."""
 
 
-def fit(sample: Sample, model: Model, columns: Columns, ttl: float) -> None:
+def fit(sample: Sample, model: Model, columns: FeatureBlocks, ttl: float) -> None:
     """Bring the model's coefficients, and what it says of the experts, up to date with the sample."""
     progress, summary = sample.progress[0], model.summary[0]
     events, features = sample.events[: progress["size"]], sample.features[: progress["size"]].astype(np.float64)

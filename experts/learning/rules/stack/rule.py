@@ -29,7 +29,7 @@ from reweigh.experts.learning.rules.stack.model import (
     PREDICTION,
     RECORDED,
     SLOW,
-    Columns,
+    FeatureBlocks,
     Model,
     columns_for,
     empty_model,
@@ -219,7 +219,7 @@ class Stack(Rule):
             self._model.trust[:], self._regrets = np.eye(len(MEMBERS))[BLEND], no_regrets(BLEND)
 
 
-def _modelled(task: Task, columns: Columns) -> int:
+def _modelled(task: Task, columns: FeatureBlocks) -> int:
     """How many experts get stand-ins when they sleep."""
     return columns.gaps if task.kind == "binary" else 0
 
@@ -232,7 +232,7 @@ def _in_double_precision(model: State) -> State:
     return {name: array.astype(np.float64) if name in _SINGLE else array for name, array in model.items()}
 
 
-def _read_model(state: State, columns: Columns, experts: int, width: int) -> Model:
+def _read_model(state: State, columns: FeatureBlocks, experts: int, width: int) -> Model:
     remembered = empty_model(columns, 1, 1).memory.shape[2]
     sizes = {"members": len(MEMBERS), "features": columns.size, "plain": columns.lead, "remembered": remembered}
     model = from_state(Model, state, experts=experts, width=width, **sizes)

@@ -14,7 +14,7 @@ import numpy as np
 from reweigh.experts.learning.compiled import kernel, routine
 from reweigh.experts.learning.rules.rule import IGNORED, Run
 from reweigh.experts.learning.rules.stack.features import Frame
-from reweigh.experts.learning.rules.stack.model import BLEND, CLOCK, PREDICTION, Columns, Floats32, Model
+from reweigh.experts.learning.rules.stack.model import BLEND, CLOCK, PREDICTION, FeatureBlocks, Floats32, Model
 from reweigh.experts.learning.rules.stack.predict import frame_event, note_served, predict
 from reweigh.experts.learning.steps import Floats, Hashes, Records, Step
 from reweigh.experts.learning.stored import record_type
@@ -55,7 +55,7 @@ class Sample(NamedTuple):
     prior_mean: Annotated[Floats, "fitted"]
 
 
-def empty_sample(columns: Columns, at_least: int = 0) -> Sample:
+def empty_sample(columns: FeatureBlocks, at_least: int = 0) -> Sample:
     capacity = max(min(_MOST_EVENTS, _MOST_NUMBERS // columns.memories), at_least)
     progress = np.zeros(1, PROGRESS)
     progress["now"] = progress["ripe"] = progress["fitted_at"] = -np.inf
@@ -133,7 +133,7 @@ def run_sample(
     weights: Floats,
     model: Model,
     sample: Sample,
-    columns: Columns,
+    columns: FeatureBlocks,
     frame: Frame,
 ) -> tuple[int, bool]:
     """Take steps from `start` until the sample is full or a fit is due. Return the next step, and whether one is."""

@@ -39,7 +39,7 @@ class Moments(NamedTuple):
     events: Annotated[Ints, "1"]
 
 
-class _Room(NamedTuple):
+class _Scratch(NamedTuple):
     deviations: Floats
     sleepers: Ints
     system: Floats
@@ -85,8 +85,8 @@ def fill_and_learn(stand_ins: StandIns, moments: Moments, run: Run, alarm: Float
     return filled
 
 
-def _room(experts: int) -> _Room:
-    return _Room(np.empty(experts), np.empty(experts, np.int64), np.empty((experts, 2 * experts + 1)))
+def _room(experts: int) -> _Scratch:
+    return _Scratch(np.empty(experts), np.empty(experts, np.int64), np.empty((experts, 2 * experts + 1)))
 
 
 @routine
@@ -103,7 +103,7 @@ def _solve(system: Floats, size: int, columns: int) -> None:
 
 
 @routine
-def _stand_in(stand_ins: StandIns, answers: Floats, room: _Room) -> int:
+def _stand_in(stand_ins: StandIns, answers: Floats, room: _Scratch) -> int:
     """Fill one event's answers in place, unless all sleep. Return the number of sleepers, listed in `room`."""
     experts, asleep = len(stand_ins.mean), 0
     for i in range(experts):
@@ -142,14 +142,14 @@ def _alarm(stand_ins: StandIns, filled: Floats, deviations: Floats) -> float:
 
 
 @kernel
-def _fill_all(stand_ins: StandIns, answers: Floats, alarm: Floats, room: _Room) -> None:
+def _fill_all(stand_ins: StandIns, answers: Floats, alarm: Floats, room: _Scratch) -> None:
     for k in range(len(answers)):
         if _stand_in(stand_ins, answers[k], room) < len(stand_ins.mean):
             alarm[k] = _alarm(stand_ins, answers[k], room.deviations)
 
 
 @kernel
-def _run(run: Run, stand_ins: StandIns, moments: Moments, filled: Floats, alarm: Floats, room: _Room) -> None:
+def _run(run: Run, stand_ins: StandIns, moments: Moments, filled: Floats, alarm: Floats, room: _Scratch) -> None:
     experts, covariance, deviations = len(stand_ins.mean), moments.covariance, room.deviations
     for k in range(len(filled)):
         asleep = _stand_in(stand_ins, filled[k], room)

@@ -16,9 +16,9 @@ from google.protobuf.message_factory import GetMessageClass
 
 from reweigh.streams.core.codecs.values import decimal_number
 
-Convert = Callable[[Any], Any]
+Conversion = Callable[[Any], Any]
 
-_WELL_KNOWN: dict[str, Convert] = {
+_WELL_KNOWN: dict[str, Conversion] = {
     "google.protobuf.Timestamp": lambda time: time.seconds + time.nanos / 1e9,
     "google.protobuf.Duration": lambda time: time.seconds + time.nanos / 1e9,
     "google.protobuf.Struct": MessageToDict,
@@ -40,7 +40,7 @@ def protobuf_reader(files: Sequence[bytes]) -> Callable[[bytes], Any]:
     for file in files:
         pool.AddSerializedFile(file)
     root = FileDescriptorProto.FromString(files[-1])
-    converts: dict[str, Convert] = {}
+    converts: dict[str, Conversion] = {}
     messages = {}
     for indexes, name in _messages(root.message_type, (), root.package):
         descriptor = pool.FindMessageTypeByName(name)
@@ -77,12 +77,12 @@ def _indexes(payload: bytes) -> tuple[tuple[int, ...], int]:
     raise ValueError("the message's position is cut short")
 
 
-def _message(descriptor: Any, converts: dict[str, Convert]) -> Convert:
+def _message(descriptor: Any, converts: dict[str, Conversion]) -> Conversion:
     """Protobuf's own MessageToDict is ten times slower, and writes 64-bit integers as text."""
     if known := _WELL_KNOWN.get(descriptor.full_name) or converts.get(descriptor.full_name):
         return known
     plain: list[str] = []
-    others: list[tuple[str, bool, Convert | None]] = []
+    others: list[tuple[str, bool, Conversion | None]] = []
 
     def convert(message: Any) -> dict[str, Any]:
         fields = {name: getattr(message, name) for name in plain}
@@ -103,7 +103,7 @@ def _message(descriptor: Any, converts: dict[str, Convert]) -> Convert:
     return convert
 
 
-def _field(field: Any, converts: dict[str, Convert]) -> Convert | None:
+def _field(field: Any, converts: dict[str, Conversion]) -> Conversion | None:
     if field.message_type and field.message_type.GetOptions().map_entry:
         each = _value(field.message_type.fields_by_name["value"], converts)
         return lambda held: {str(key): each(value) if each else value for key, value in held.items()}
@@ -113,7 +113,7 @@ def _field(field: Any, converts: dict[str, Convert]) -> Convert | None:
     return each
 
 
-def _value(field: Any, converts: dict[str, Convert]) -> Convert | None:
+def _value(field: Any, converts: dict[str, Conversion]) -> Conversion | None:
     if field.message_type:
         return _message(field.message_type, converts)
     if field.enum_type:
