@@ -102,7 +102,8 @@ def mlserver(folder: Path, tuned: bool) -> Iterator[Contender]:
     (folder / "settings.json").write_bytes(orjson.dumps(settings | (TUNING if tuned else {})))
     (folder / "model-settings.json").write_bytes(orjson.dumps(model))
     (folder / "on_mlserver.py").symlink_to(Path(__file__).resolve().parent / "peers" / "on_mlserver.py")
-    command = ["uvx", "-q", "--python", "3.11", *["--with=httptools"] * tuned, f"mlserver=={MLSERVER}", "start", "."]
+    packages = ["--with=uvloop<0.22", *["--with=httptools"] * tuned]  # its inference process fails on a later uvloop
+    command = ["uvx", "-q", "--python", "3.11", *packages, f"mlserver=={MLSERVER}", "start", "."]
 
     def is_ready() -> bool:
         assert process.poll() is None, (folder / "log").read_text()
