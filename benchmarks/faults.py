@@ -6,8 +6,10 @@ uv run python -m benchmarks.faults operators
 """
 
 import shutil
+import signal
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -66,12 +68,19 @@ def a_trial(nodes: list[Broker], seed: int, without: str | None = None) -> Itera
 
 @app.command()
 def soak(count: Annotated[int, typer.Option("--faults")] = 300, seed: int = 1) -> None:
-    """Throw every kind of fault at a loaded ensemble, and check each promise after every deck of them."""
+    """Throw every kind of fault at a loaded ensemble, and check each promise after every deck of them.
+
+    SIGTERM ends it early, once it has checked the faults so far.
+    """
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     started, done, events, stalls = time.monotonic(), Counter[str](), 0, []
     with a_cluster() as nodes:
-        while done.total() < count:
+        while done.total() < count and not stopping.is_set():
             with a_trial(nodes, seed + done.total()) as trial:
                 for fault in trial.random.sample(DECK, min(len(DECK), count - done.total())):
+                    if stopping.is_set():
+                        break
                     done[fault.__name__] += 1
                     print(f"{done.total():4} {time.strftime('%X')} {fault.__name__}", flush=True)
                     result = faults.inflict(trial, fault)
