@@ -76,7 +76,7 @@ def test_controls(new_ensemble):
     good_version = max(thawed["kept_versions"])
     teach(ensemble, range(400, 1400), right="c")
     misled = ensemble.status(learned=1400)
-    assert misled["weights"]["a"] < 0.5
+    assert misled["weights"]["c"] > 0.5
     assert "123456789" in refusal(ensemble.run("control", "rollback", 123456789))
     ensemble.ask("control", "rollback", good_version)
     back = ensemble.status(lambda status: status["learned"] < 1400)
