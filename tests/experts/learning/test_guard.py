@@ -20,7 +20,7 @@ def healthy(experts=5):
     ("fault", "within"),
     [
         (lambda answers: 40 * RANDOM, 30),
-        (lambda answers: answers[::-1], 150),
+        (lambda answers: answers[::-1], 60),
         (lambda answers: answers * 10, 4),
         (lambda answers: 0.0, 10),
         (lambda answers: 20.0, 40),
