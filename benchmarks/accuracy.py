@@ -1,6 +1,7 @@
 """The rules against the best single expert and river's ensembles: `uv run python -m benchmarks.accuracy --data FOLDER`.
 
-Needs the `peers` dependency group. Without `--data` it runs only the simulated streams.
+Needs the `peers` dependency group; river takes most of the time, and `--no-river` leaves it out.
+Without `--data` it runs only the simulated streams.
 """
 
 import argparse
@@ -12,10 +13,11 @@ from typing import Any
 import numpy as np
 from river import base, ensemble, linear_model
 
-from benchmarks.trials import DELAYS, Trial, noisy, odds, print_row
+from benchmarks.trials import DAY, DELAYS, Trial, noisy, odds, print_row
 from reweigh.experts.learning.steps import Floats, Step
+from reweigh.streams.replay.logistic import refitted_logistic
 
-RULES = ("mean", "whitepaper", "mlpol", "auto")
+RULES = ("mean", "whitepaper", "mlpol", "blend", "auto")
 
 
 class Column(base.Regressor, base.Classifier):
@@ -99,26 +101,64 @@ def simulated() -> dict[str, Trial]:
     }
 
 
-def table(trials: dict[str, Trial]) -> None:
+def table(trials: dict[str, Trial], with_river: bool) -> None:
     """Print each loss over the best single expert's."""
-    print_row("stream", "best expert's loss", *RULES, "river EWA", "river stacking", header=True)
+    print_row("stream", "best expert's loss", *RULES, *["river EWA", "river stacking"] * with_river, header=True)
     rows = []
     for name, trial in trials.items():
         best = trial.expert_losses().min()
         peers = [river_ewa] if trial.task.kind == "regression" else [river_ewa, river_stacking]
         errors = [trial.errors(rule=rule) for rule in RULES]
-        errors += [((peer(trial) - trial.truth) ** 2).sum(axis=1) for peer in peers]
+        errors += [((peer(trial) - trial.truth) ** 2).sum(axis=1) for peer in peers * with_river]
         rows.append([error.mean() / best for error in errors])
-        print_row(name, f"{best:.4g}", *rows[-1], *[""] * (2 - len(peers)))
-    print_row("geometric mean", "", *map(geometric_mean, zip(*rows, strict=False)), "")
+        print_row(name, f"{best:.4g}", *rows[-1], *[""] * (2 - len(peers)) * with_river)
+    print_row("geometric mean", "", *map(geometric_mean, zip(*rows, strict=False)), *[""] * with_river)
+
+
+def ranking(trials: dict[str, Trial]) -> None:
+    """Print average precision, over the events for which a logistic stacker has had both classes to learn from."""
+    print_row("stream", "best expert", "logistic stacker", "blend", "auto", "auto ÷ stacker", header=True)
+    for name, trial in trials.items():
+        answers, truth = filled(trial), trial.truth[:, 0]
+        stacked = refitted_logistic(answers[:, :, 0], truth, np.ones(len(truth)), trial.time, trial.time + trial.delay)
+        scored = ~np.isnan(stacked)
+        best = max(trial.precision(answers[:, i], scored) for i in range(answers.shape[1]))
+        rivals = stacked[:, None], trial.predictions(rule="blend"), trial.predictions()
+        stacker, blend, auto = (trial.precision(scores, scored) for scores in rivals)
+        print_row(name, best, stacker, blend, auto, auto / stacker)
+
+
+def biased(trials: dict[str, Trial]) -> None:
+    """Print the average precision of `blend` → `auto` where the labels are no fair sample, and silence says nothing."""
+    print_row("stream", "positives first", "negatives first", "top 10% reviewed", "top 1% reviewed", header=True)
+    for name, trial in trials.items():
+        slow, positive = min(7 * DAY, np.ptp(trial.time) / 4), trial.truth[:, 0] > 0
+        alarm = np.nanmean(trial.answers[:, :, 0], axis=1)
+        delays = [np.where(early, slow / 168, slow) for early in (positive, ~positive)]
+        delays += [np.where(alarm >= np.quantile(alarm, 1 - share), trial.delay, np.inf) for share in (0.1, 0.01)]
+        cells = [[trial.precision(trial.but(delay=d).predictions(rule=rule)) for rule in RULES[-2:]] for d in delays]
+        print_row(name, *(f"{blend:.3f} → {auto:.3f}" for blend, auto in cells))
+
+
+def intervals(trials: dict[str, Trial]) -> None:
+    print_row("stream", "labels within the 90% interval", header=True)
+    for name, trial in trials.items():
+        served = trial.replay(interval=0.9)
+        inside = (served.lower <= trial.truth) & (trial.truth <= served.upper)
+        print_row(name, inside[~np.isnan(served.lower)].mean())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder of public evaluation streams")
-    if folder := parser.parse_args().data:
-        table({name: Trial.read(folder / f"{name}.csv.gz", delay) for name, delay in DELAYS.items()})
-    table(simulated())
+    parser.add_argument("--river", action=argparse.BooleanOptionalAction, default=True)
+    arguments = parser.parse_args()
+    if folder := arguments.data:
+        trials = {name: Trial.read(folder / f"{name}.csv.gz", delay) for name, delay in DELAYS.items()}
+        table(trials, arguments.river)
+        for report, kind in ((ranking, "binary"), (biased, "binary"), (intervals, "regression")):
+            report({name: trial for name, trial in trials.items() if trial.task.kind == kind})
+    table(simulated(), arguments.river)
 
 
 if __name__ == "__main__":

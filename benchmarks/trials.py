@@ -13,6 +13,7 @@ from reweigh.experts.learning.settings import LearnerSettings
 from reweigh.experts.learning.steps import Events, Floats
 from reweigh.experts.task import Task
 from reweigh.streams.files.log import Log
+from reweigh.streams.replay.measures import average_precision
 from reweigh.streams.replay.schedule import Schedule, schedule
 from reweigh.streams.replay.stream import Timing, read_stream
 
@@ -113,6 +114,10 @@ class Trial:
     def errors(self, **settings: Any) -> Floats:
         """Each event's squared error under these learner settings."""
         return ((self.predictions(**settings) - self.truth) ** 2).sum(axis=1)
+
+    def precision(self, scores: Floats, rows: Any = slice(None)) -> float:
+        """The average precision of these scores, which are (events, 1), over some of the events."""
+        return average_precision(scores[rows], self.truth[rows], np.ones(len(scores[rows]))) or 0.0
 
     def expert_losses(self) -> Floats:
         """Each expert's mean squared error, with the row's mean in place of its blanks."""

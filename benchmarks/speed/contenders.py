@@ -33,6 +33,7 @@ class Reweigh(Job):
 
     title, pairs, warm_up = "reweigh", 500_000, 20_000
     ttl = "90d"
+    weighted_mean = False
 
     @classmethod
     def prepare(cls, brokers: str) -> None:

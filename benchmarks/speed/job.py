@@ -41,6 +41,8 @@ class Job(ABC):
     warm_up: int
     """Pairs before the clock starts."""
     traffic_kind = Traffic
+    weighted_mean = True
+    """Whether its prediction is Σ weight × answer."""
 
     def __init__(self, brokers: str, tuning: Tuning, partitions: int = 4) -> None:
         self.tuning = tuning
@@ -137,7 +139,8 @@ class Job(ABC):
             order.setdefault(record.partition(), []).append(number)
             if number % CHECK_EVERY == 0:
                 prediction = self.traffic.prediction(record.value())
-                self.require(_is_a_blend(prediction, ANSWERS[number % CYCLE]), f"it predicted {prediction}")
+                sound = _is_sound(prediction, ANSWERS[number % CYCLE], self.weighted_mean)
+                self.require(sound, f"it predicted {prediction}")
         counts = Counter(number for numbers in order.values() for number in numbers)
         missing, repeated = self.traffic.events - len(counts), counts.total() - len(counts)
         self.require(missing == repeated == 0, f"{missing} predictions are missing and {repeated} repeated")
@@ -147,8 +150,12 @@ class Job(ABC):
         return [self.process, *self.process.children(recursive=True)]
 
 
-def _is_a_blend(prediction: dict, answers: list[float]) -> bool:
+def _is_sound(prediction: dict, answers: list[float], weighted_mean: bool) -> bool:
     weights, shown = ([prediction[part][name] for name in EXPERTS] for part in ("weights", "experts"))
-    blend = sum(weight * answer for weight, answer in zip(weights, answers, strict=True))
-    expected = [(sum(weights), 1), (prediction["prediction"], blend), *zip(shown, answers, strict=True)]
-    return all(math.isclose(got, wanted, abs_tol=1e-6) for got, wanted in expected)
+    expected = [(sum(weights), 1), *zip(shown, answers, strict=True)]
+    if weighted_mean:
+        blend = sum(weight * answer for weight, answer in zip(weights, answers, strict=True))
+        expected.append((prediction["prediction"], blend))
+    return 0 <= prediction["prediction"] <= 1 and all(
+        math.isclose(got, wanted, abs_tol=1e-6) for got, wanted in expected
+    )

@@ -19,7 +19,7 @@ EXPERTS = {
 
 @pytest.fixture(scope="module")
 def ensemble(kafka, tmp_path_factory):
-    with Ensemble(kafka, tmp_path_factory.mktemp("life"), experts=EXPERTS) as ensemble:
+    with Ensemble(kafka, tmp_path_factory.mktemp("life"), experts=EXPERTS, learner={"rule": "blend"}) as ensemble:
         label_topics = [ensemble.topic("labels"), ensemble.topic("reviews")]
         ensemble.configure(labels={"ttl": "1h", "silence": "unknown", "topic": label_topics})
         ensemble.create(events=3, labels=5)

@@ -43,8 +43,8 @@ def test_multiclass(new_ensemble):
     assert status["experts"]["a"]["loss"] == pytest.approx(0.06)
     assert status["weights"]["a"] > 0.8
     for shown in ensemble.predictions(150).values():
-        blend = {c: sum(shown["weights"][name] * shown["experts"][name][c] for name in "ab") for c in "HDA"}
-        assert shown["prediction"] == pytest.approx(blend)
+        assert sum(shown["prediction"].values()) == pytest.approx(1)
+        assert max("HDA", key=shown["prediction"].get) == truths[shown["id"]]
         assert shown["experts"]["b"] == {"H": 0.25, "D": 0.25, "A": 0.5}
 
 

@@ -9,7 +9,6 @@ from reweigh.experts.learning.segments import MAX_SEGMENTS
 from reweigh.experts.learning.settings import LearnerSettings
 from reweigh.experts.learning.steps import Step
 from reweigh.experts.task import Task
-from reweigh.streams.replay.measures import average_precision
 from tests.experts.invariants import steps_for, take, weights_of
 
 SPREAD = [0.5, 1, 2, 2]
@@ -26,7 +25,7 @@ def fraud(events=20_000, silence="unknown"):
 
 
 def precision(trial, scores, rows=np.s_[5000:]):
-    return average_precision(scores[rows], trial.truth[rows], np.ones(len(scores[rows])))
+    return trial.precision(scores, rows)
 
 
 def served_now(learner, trial):
@@ -62,12 +61,12 @@ def test_declined_events_keep_their_rank_though_they_get_no_label():
 
 
 @pytest.mark.parametrize("delivered", [np.inf, 14_000.0], ids=["lost", "late"])
-def test_a_dead_feed_holds_the_model_and_leaves_it_calibrated(delivered):
+def test_a_dead_feed_holds_the_model_and_leaves_its_scale_as_with_no_outage(delivered):
     trial = fraud(silence="negative").but(ttl=9000.0)
     arrival = trial.time + trial.delay
     served = trial.but(delay=np.where(abs(arrival - 11_000) < 3000, delivered, arrival) - trial.time).replay()
     assert np.ptp(served.weights[10_500:14_000], axis=0).max() == 0
-    assert served.prediction[15_000:].mean() == pytest.approx(trial.truth[15_000:].mean(), rel=0.2)
+    assert served.prediction[15_000:].mean() == pytest.approx(trial.predictions()[15_000:].mean(), rel=0.1)
 
 
 def test_it_removes_a_bias_that_all_experts_share_in_each_segment_and_output():
@@ -77,6 +76,12 @@ def test_it_removes_a_bias_that_all_experts_share_in_each_segment_and_output():
     truth = np.hstack([each.truth for each in outputs])
     trial = Trial(Task("regression", outputs=2), answers, truth, outputs[0].time, 10.0, segment + 1)
     assert trial.errors()[1500:].mean() < 0.1 * trial.errors(rule="blend")[1500:].mean()
+
+
+def test_before_any_label_it_predicts_the_median_of_those_who_answered():
+    answers = np.array([[0.75, np.nan, np.nan], [0.1, 0.3, 0.9], [0, 0, 1]])[:, :, None]
+    trial = Trial(Task("binary"), answers, np.zeros((3, 1)), np.arange(3.0), np.inf)
+    assert trial.predictions()[:, 0].tolist() == [0.75, 0.3, 0]
 
 
 def test_it_calibrates_several_classes():

@@ -42,6 +42,8 @@ class Frame(NamedTuple):
     """Each answer less the centre; NaN for a sleeper."""
     absurd: Flags
     centre: Floats
+    middle: Floats
+    """For classes, the centre as a probability."""
     spread: Floats
     """The median size of the gaps."""
     unit: Floats
@@ -63,6 +65,7 @@ def empty_frame(columns: FeatureBlocks, experts: int, width: int) -> Frame:
         gaps=np.zeros((width, experts)),
         absurd=np.zeros((width, experts), np.bool_),
         centre=np.zeros(width),
+        middle=np.zeros(width),
         spread=np.zeros(width),
         unit=np.ones(width),
         usual_gap=np.zeros(width),
@@ -125,6 +128,8 @@ def frame_classes(answers: Floats, blend: Floats, believed: float, columns: Feat
         middle = expit(centre)
         for i in range(experts):
             gaps[i] -= centre
+            middle = answers[i, d] if gaps[i] == 0 else middle
+        frame.middle[d] = middle
         for i in range(columns.gaps):
             asleep = np.isnan(gaps[i])
             features[i] = 0.0 if asleep else gaps[i]
@@ -135,7 +140,7 @@ def frame_classes(answers: Floats, blend: Floats, believed: float, columns: Feat
         features[columns.lead] = logit(frame.blend[d]) - centre
         total += frame.blend[d]
     for d in range(width if width > 1 else 0):
-        frame.blend[d] /= total
+        frame.blend[d] = frame.blend[d] / total if total > 0 else 1 / width
 
 
 @routine

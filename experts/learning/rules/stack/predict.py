@@ -86,10 +86,13 @@ def _apply(coefficients: Floats, numeric: bool, frame: Frame, out: Floats) -> No
         score = 0.0
         for j in range(len(coefficients)):
             score += np.float32(coefficients[j]) * frame.features[d, j]
-        out[d] = frame.centre[d] + frame.unit[d] * score if numeric else expit(frame.centre[d] + score) + 1e-300
+        if numeric:
+            out[d] = frame.centre[d] + frame.unit[d] * score
+        else:
+            out[d] = expit(frame.centre[d] + score) if score else frame.middle[d]
         total += out[d]
     for d in range(len(out) if len(out) > 1 and not numeric else 0):
-        out[d] /= total
+        out[d] = out[d] / total if total > 0 else 1 / len(out)
 
 
 @routine
@@ -148,10 +151,10 @@ def predict(
     _apply(model.fast[row], columns.numeric, frame, record[FAST])
     _apply(model.plain[row], columns.numeric, frame, record[PLAIN])
     for d in range(record.shape[1]):
-        prediction = model.trust[BLEND] * frame.blend[d]
+        prediction = frame.blend[d]
         for member in range(SLOW, PLAIN + 1):
             record[member, d] = frame.blend[d] if frame.extreme[d] else record[member, d]
-            prediction += model.trust[member] * record[member, d]
+            prediction += model.trust[member] * (record[member, d] - frame.blend[d])
         never_negative = model.signs[0, d] == 0 and (model.signs[1, d] >= _LABELS_FOR_A_SIGN or frame.centre[d] >= 0)
         if not columns.numeric:
             prediction = min(max(prediction, _alarm_floor(model, alarm)), 1.0)

@@ -20,6 +20,8 @@ from reweigh.experts.learning.steps import Floats, Hashes, Records, Step
 from reweigh.experts.learning.stored import record_type
 
 _MOST_EVENTS, _MOST_NUMBERS = 8192, 400_000
+_UNDOING = 512.0
+"""A positive that is undone brings the next fit as much nearer as this many endings, so that its harm is brief."""
 
 EVENT = record_type(
     served_at=float,
@@ -119,9 +121,8 @@ def _offer(sample: Sample, key: np.uint64, run: Run, k: int, record: Floats, usu
 def fit_is_due(progress: Records) -> bool:
     """Fits come ever less often, so that their cost for each event stays small."""
     news = progress[0]
-    return bool(
-        news["new_reports"] > min(news["reports"] / 32, 2048) or news["new_endings"] > min(news["endings"] / 8, 32_768)
-    )
+    enough_endings = min(max(news["endings"] / 4, news["size"] / 16), 32_768)
+    return bool(news["new_reports"] > min(news["reports"] / 16, 2048) or news["new_endings"] > enough_endings)
 
 
 @kernel
@@ -172,7 +173,7 @@ def run_sample(
             progress["reports"] += report
             progress["new_reports"] += report
             progress["endings"] += not report
-            progress["new_endings"] += not report
+            progress["new_endings"] += _UNDOING if step == Step.UNDONE and positive else not report
         due = heard and fit_is_due(sample.progress)
         if due or progress["size"] == len(sample.keys):
             return k + 1, due

@@ -15,7 +15,7 @@ import numpy as np
 from reweigh.experts.learning.compiled import kernel, routine
 from reweigh.experts.learning.rules.rule import Run
 from reweigh.experts.learning.rules.stack.features import expit, logit
-from reweigh.experts.learning.steps import Floats, Ints, Step
+from reweigh.experts.learning.steps import Flags, Floats, Ints, Step
 
 _MEMORY = 20_000
 """In events."""
@@ -31,6 +31,8 @@ class StandIns(NamedTuple):
 
     mean: Annotated[Floats, "modelled"]
     precision: Annotated[Floats, "modelled modelled"]
+    ready: Annotated[Flags, "1"]
+    """They rest on events, not on the prior alone. Until then sleepers get no stand-in, and there is no alarm."""
 
 
 class Moments(NamedTuple):
@@ -48,7 +50,7 @@ class _Scratch(NamedTuple):
 def first_moments(experts: int) -> tuple[StandIns, Moments]:
     """Until events say otherwise, experts say the same but for noise, so a sleeper says the mean of the others."""
     covariance = 10.0 + np.eye(experts)
-    stand_ins = StandIns(np.zeros(experts), np.linalg.inv(covariance).astype(np.float64))
+    stand_ins = StandIns(np.zeros(experts), np.linalg.inv(covariance).astype(np.float64), np.zeros(1, np.bool_))
     return stand_ins, Moments(np.zeros(experts), covariance, np.zeros(1, np.int64))
 
 
@@ -59,7 +61,7 @@ def refit(moments: Moments, source: Ints) -> tuple[StandIns, Moments]:
     mean, covariance = mixing @ moments.mean, mixing @ moments.covariance @ mixing.T + np.diag(new * _UNKNOWN)
     precision = np.linalg.inv(covariance + _RIDGE * np.eye(len(source)))
     count = np.minimum(moments.events, _REFRESH) if new.any() else moments.events
-    return StandIns(mean.copy(), precision), Moments(mean, covariance, count)
+    return StandIns(mean.copy(), precision, moments.events >= _REFRESH), Moments(mean, covariance, count)
 
 
 def regress(moments: Moments, kept: Ints) -> tuple[Floats, Floats]:
@@ -72,7 +74,7 @@ def regress(moments: Moments, kept: Ints) -> tuple[Floats, Floats]:
 def fill(stand_ins: StandIns, answers: Floats) -> tuple[Floats, Floats]:
     """Return the answers with stand-ins for sleepers, and each event's alarm."""
     alarm = np.zeros(len(answers))
-    if len(stand_ins.mean):
+    if len(stand_ins.mean) and stand_ins.ready[0]:
         answers = answers.copy()
         _fill_all(stand_ins, answers, alarm, _room(len(stand_ins.mean)))
     return answers, alarm
@@ -153,14 +155,18 @@ def _run(run: Run, stand_ins: StandIns, moments: Moments, filled: Floats, alarm:
     experts, covariance, deviations = len(stand_ins.mean), moments.covariance, room.deviations
     for k in range(len(filled)):
         asleep = _stand_in(stand_ins, filled[k], room)
-        if run.serve[k]:
-            alarm[k] = _alarm(stand_ins, filled[k], deviations) if asleep < experts else 0.0
-        if run.step[k] != Step.SERVED or run.stalled[k] or asleep == experts:
+        if run.serve[k] and asleep < experts and stand_ins.ready[0]:
+            alarm[k] = _alarm(stand_ins, filled[k], deviations)
+        learning = run.step[k] == Step.SERVED and not run.stalled[k] and asleep < experts
+        for i in range(experts if learning else 0):
+            deviations[i] = logit(filled[k, i, 0]) - moments.mean[i]
+        for i in room.sleepers[: 0 if stand_ins.ready[0] else asleep]:
+            filled[k, i, 0] = np.nan
+        if not learning:
             continue
         moments.events[0] += 1
         pace = 1 / min(moments.events[0] + 1, _MEMORY)
         for i in range(experts):
-            deviations[i] = logit(filled[k, i, 0]) - moments.mean[i]
             moments.mean[i] += pace * deviations[i]
         for i in range(experts):
             for j in range(experts):
@@ -172,6 +178,7 @@ def _run(run: Run, stand_ins: StandIns, moments: Moments, filled: Floats, alarm:
                 for j in range(experts):
                     room.system[i, j], room.system[i, experts + j] = covariance[i, j] + _RIDGE * (i == j), i == j
             _solve(room.system, experts, 2 * experts)
+            stand_ins.ready[0] = True
             for i in range(experts):
                 stand_ins.mean[i] = moments.mean[i]
                 for j in range(experts):
