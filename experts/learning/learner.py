@@ -267,6 +267,7 @@ class Learner:
             at=steps.at,
             served_at=steps.served_at,
             stalled=stalled,
+            suspect=np.zeros_like(serve),
             outdated=np.zeros_like(serve),
         )
         off = benched.take(self._columns, axis=1)

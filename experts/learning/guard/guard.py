@@ -138,5 +138,7 @@ def _watch(run: Run, benched: Flags, state: GuardState, policy: GuardPolicy, pee
             if answered >= 3:
                 observe(run.answers[k], _SLACK if policy.binary else 0.0, state, peers)
                 _judge(run.at[k], answered, state, policy, peers)
+            for i in range(benched.shape[1]):
+                run.suspect[k] |= state.episode[i]["symptom"] > 0 and not benched[k, i]
         elif run.teach[k] and run.weight[k] > 0:
             _hear_appeals(run.answers[k], run.label[k], benched[k], state, policy, peers)

@@ -67,6 +67,8 @@ class Run(NamedTuple):
     served_at: Floats
     stalled: Flags
     """Labels are missing or being ignored, so silence means nothing."""
+    suspect: Flags
+    """As the event was served, the guard found an expert odd but had not benched it."""
     outdated: Flags
     """The event was served with few of the labels that are known now. Set only by a rule, for a rule that it holds."""
 

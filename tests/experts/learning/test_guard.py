@@ -82,7 +82,16 @@ def test_negatives_alone_do_not_let_back_an_expert_stuck_at_zero():
 @pytest.mark.parametrize("alarm", [0.99, 0.8 + 0.2 * RANDOM[:900]])
 def test_a_short_attack_that_one_expert_sees_is_predicted_as_with_no_guard(alarm):
     trial = odds([0.3, 1, 1, 1], 8000, delay=1000, centre=-5).with_answers(np.s_[2000:2900, 0], alarm)
-    np.testing.assert_array_equal(trial.replay().prediction, trial.replay(guard=False).prediction)
+    np.testing.assert_array_equal(trial.predictions(rule="blend"), trial.predictions(rule="blend", guard=False))
+    assert not trial.replay().benched.any()
+    assert trial.predictions()[2000:2900].mean() > 0.95 * trial.predictions(guard=False)[2000:2900].mean()
+
+
+def test_an_expert_that_broke_during_the_patience_gets_a_sound_stand_in():
+    trial = odds([0.3, 1, 1, 1], 8000, delay=3000, centre=-5)
+    after = np.s_[5000:, 0]
+    inverted = trial.with_answers(after, 1 - trial.answers[after]).errors(patience="15m")
+    assert inverted[6000:].mean() < 1.05 * trial.with_answers(after, np.nan).errors()[6000:].mean()
 
 
 def test_an_alarmed_expert_raises_an_alert_at_once_and_is_benched_after_the_patience():

@@ -124,7 +124,8 @@ def test_blocked_events_teach_nothing(rule):
 
 
 def test_an_undone_positive_leaves_no_trace_in_the_weights(rule):
-    trial, rows = chargebacks(), np.arange(19_000, 19_400)
+    trial = chargebacks()
+    rows = 19_000 + np.flatnonzero(trial.truth[19_000:19_400, 0] == 0)  # An event cannot have two labels at once.
     learner = trial.learner(LearnerSettings(rule=rule))
     receipts = take(trial.replay(learner).receipts, rows)
     before = weights_of(learner)

@@ -123,7 +123,8 @@ class Stack(Rule):
     def publish(self) -> dict[str, State]:
         model = {name: array.copy() for name, array in to_state(self._model).items()}
         model |= {name: model[name].astype(np.float32) for name in _SINGLE}
-        return self._blend.publish() | {_MODEL: model, _STAND_INS: to_state(StandIns(*map(np.copy, self._stand_ins)))}
+        stand_ins = {name: array.copy() for name, array in to_state(self._stand_ins).items()}
+        return self._blend.publish() | {_MODEL: model, _STAND_INS: stand_ins}
 
     @classmethod
     def check_published(cls, published: dict[str, State], task: Task, experts: int, context_fields: int) -> None:

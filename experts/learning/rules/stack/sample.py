@@ -20,7 +20,7 @@ from reweigh.experts.learning.steps import Floats, Hashes, Records, Step
 from reweigh.experts.learning.stored import record_type
 
 _MOST_EVENTS, _MOST_NUMBERS = 8192, 400_000
-_UNDOING = 512.0
+_UNDOING = 2048.0
 """A positive that is undone brings the next fit as much nearer as this many endings, so that its harm is brief."""
 
 EVENT = record_type(

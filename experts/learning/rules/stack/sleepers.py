@@ -3,6 +3,7 @@
 The experts' log-odds x are taken to be jointly normal, with a fading mean μ and precision Λ. The sleepers S say their
 mean given those awake A, which is the least-squares prediction: Λ_SS (x_S − μ_S) = −Λ_SA (x_A − μ_A). An event with
 sleepers updates the moments with their stand-ins and conditional variances, as in online EM (Cappé and Moulines, 2009).
+Nothing is learned while the guard suspects an expert, or its stand-in would be as broken as it is.
 
 The same model gives an event's *alarm*: the most that any expert is above what the others suggest, in standard
 deviations, which is (Λ(x − μ))ᵢ / √Λᵢᵢ.
@@ -157,7 +158,7 @@ def _run(run: Run, stand_ins: StandIns, moments: Moments, filled: Floats, alarm:
         asleep = _stand_in(stand_ins, filled[k], room)
         if run.serve[k] and asleep < experts and stand_ins.ready[0]:
             alarm[k] = _alarm(stand_ins, filled[k], deviations)
-        learning = run.step[k] == Step.SERVED and not run.stalled[k] and asleep < experts
+        learning = run.step[k] == Step.SERVED and not (run.stalled[k] or run.suspect[k]) and asleep < experts
         for i in range(experts if learning else 0):
             deviations[i] = logit(filled[k, i, 0]) - moments.mean[i]
         for i in room.sleepers[: 0 if stand_ins.ready[0] else asleep]:
