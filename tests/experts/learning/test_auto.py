@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.trials import Trial, noisy, odds
 from reweigh.experts.learning.controls import Freeze
+from reweigh.experts.learning.receipts import read_receipt
 from reweigh.experts.learning.segments import MAX_SEGMENTS
 from reweigh.experts.learning.settings import LearnerSettings
 from reweigh.experts.learning.steps import Step
@@ -187,6 +188,12 @@ def test_an_attack_that_any_one_model_sees_ranks_above_ordinary_events(payments,
     assert np.median(predictions[attack]) > np.quantile(np.delete(predictions, attack)[10_000:], 0.85)
 
 
+def test_a_long_false_alarm_does_not_raise_its_own_floor():
+    trial = odds([0.3, 1, 1, 3], 12_000, delay=100, centre=-8)
+    alarmed = trial.with_answers(np.s_[9000:, 3], 0.999).predictions(patience="1d")
+    assert np.median(alarmed[11_000:]) < 1.5 * np.median(alarmed[9000:9100])
+
+
 @pytest.mark.parametrize("sleeper", range(4))
 def test_a_missing_answer_raises_no_more_false_alerts(payments, sleeper):
     missing = np.arange(20_000) % 3 == 0
@@ -288,3 +295,11 @@ def test_the_largest_ensembles_stay_small(experts, classes):
     np.testing.assert_allclose(trial.replay(auto).prediction.sum(axis=1), 1)
     trial.replay(blend)
     assert len(auto.dump()) < len(blend.dump()) + 100_000
+
+
+def test_an_explanation_adds_up_to_the_prediction():
+    served = fraud(3000).with_answers((-1, 1), np.nan).replay()
+    shown = read_receipt(served.receipts.layout, served.receipts.rows[-1].tobytes())
+    assert shown["contributions"]["e0"] == [shown["weights"]["e0"] * shown["experts"]["e0"][0]]
+    assert np.sum([*shown["contributions"].values(), shown["correction"]]) == pytest.approx(served.prediction[-1, 0])
+    assert shown["correction"][0] < 0

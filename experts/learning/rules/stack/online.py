@@ -198,7 +198,7 @@ def run_online(
         if run.serve[k]:
             predict(run.answers[k], alarm[k], slot, model, columns, frame, recorded[:, k], weights[k])
         if run.step[k] == Step.SERVED and not run.stalled[k]:
-            note_served(model, recorded[PREDICTION, k, 0])
+            note_served(model, recorded[PREDICTION, k, 0], alarm[k])
         if not run.teach[k]:
             continue
 

@@ -33,6 +33,8 @@ from reweigh.experts.learning.rules.stack.model import (
 from reweigh.experts.learning.steps import Floats, Ints
 
 _ORDINARY_DEVIATIONS = 3.0
+_MOST_LIFT = 4.0
+"""In mean predictions."""
 _USUAL_EVENTS = 2000
 """The mean prediction is over about this many."""
 _LABELS_FOR_A_SIGN = 10
@@ -47,9 +49,11 @@ def rows_of(model: Model, slot: int) -> tuple[int, int]:
 
 
 @routine
-def note_served(model: Model, prediction: float) -> None:
+def note_served(model: Model, prediction: float, alarm: float) -> None:
+    """Follow the mean prediction. One that may be the alarm's floor is left out, or the floor would raise itself."""
     summary = model.summary[0]
-    if not np.isnan(prediction):
+    lifted = alarm > _ORDINARY_DEVIATIONS and prediction < (_MOST_LIFT + 1) * summary["mean_prediction"]
+    if not lifted and not np.isnan(prediction):
         summary["served"] += 1
         summary["mean_prediction"] += (prediction - summary["mean_prediction"]) / min(summary["served"], _USUAL_EVENTS)
 
@@ -65,7 +69,7 @@ def _alarm_floor(model: Model, alarm: float) -> float:
     if alarm <= _ORDINARY_DEVIATIONS or summary["served"] < _USUAL_EVENTS / 10:
         return 0.0
     highest = 0.5 - 0.4 * credit(summary["evidence"])
-    return min(min(alarm - _ORDINARY_DEVIATIONS, 2.0) * 2 * summary["mean_prediction"], highest)
+    return min(min(2 * (alarm - _ORDINARY_DEVIATIONS), _MOST_LIFT) * summary["mean_prediction"], highest)
 
 
 @routine

@@ -155,7 +155,7 @@ def run_sample(
             key = _mix(_mix(_mix(np.uint64(1), run.served_at[k]), record[PREDICTION, 0]), record[BLEND, 0])
             if step == Step.SERVED:
                 if not run.stalled[k]:
-                    note_served(model, record[PREDICTION, 0])
+                    note_served(model, record[PREDICTION, 0], alarm[k])
             elif step != Step.REINSTATED:
                 _remove(sample, _mix(key, 1.0) if step == Step.UNDONE and positive else key)
             key = _mix(key, 1.0) if step == Step.LABELLED and positive else key

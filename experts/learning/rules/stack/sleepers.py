@@ -82,7 +82,7 @@ def fill(stand_ins: StandIns, answers: Floats) -> tuple[Floats, Floats]:
 
 
 def fill_and_learn(stand_ins: StandIns, moments: Moments, run: Run, alarm: Floats) -> Floats:
-    """The same for a run, learning from each event once it is served. Sets `alarm` where `run.serve`."""
+    """The same for a run, learning from each event once it is served. Sets those events' `alarm`."""
     filled = run.answers.copy()
     _run(run, stand_ins, moments, filled, alarm, _room(len(stand_ins.mean)))
     return filled
@@ -156,8 +156,8 @@ def _run(run: Run, stand_ins: StandIns, moments: Moments, filled: Floats, alarm:
     experts, covariance, deviations = len(stand_ins.mean), moments.covariance, room.deviations
     for k in range(len(filled)):
         asleep = _stand_in(stand_ins, filled[k], room)
-        if run.serve[k] and asleep < experts and stand_ins.ready[0]:
-            alarm[k] = _alarm(stand_ins, filled[k], deviations)
+        if run.step[k] == Step.SERVED or run.serve[k]:
+            alarm[k] = _alarm(stand_ins, filled[k], deviations) if asleep < experts and stand_ins.ready[0] else 0.0
         learning = run.step[k] == Step.SERVED and not (run.stalled[k] or run.suspect[k]) and asleep < experts
         for i in range(experts if learning else 0):
             deviations[i] = logit(filled[k, i, 0]) - moments.mean[i]
