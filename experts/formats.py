@@ -85,7 +85,9 @@ class Format(_Versioned[T]):
     def _open(self, data: bytes) -> tuple[memoryview, int]:
         header = _HEADER if data.startswith(self.tag) else _NAMED_HEADER
         if len(data) < header.size or not self.holds(data):
-            raise StateError(f"found something that is not {self.name}; only reweigh may write its topics and files")
+            raise StateError(
+                f"found something that is not {self.name}; check its name, and that only reweigh writes to it"
+            )
         _, version, checksum = header.unpack_from(data)
         body = memoryview(data)[header.size :]
         if checksum != xxh3_64_intdigest(body, version if header is _HEADER else 0):

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 
 from numba.core import event
 
-COMPILING = "compiling the learner, which only the first start after an install does"
+COMPILING = "compiling the learner, which is done once for each kind of config after an install"
 
 
 class _FirstCompilation(event.Listener):

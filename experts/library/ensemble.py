@@ -14,6 +14,7 @@ from reweigh.experts.adapters.model import CallFailed
 from reweigh.experts.adapters.runtimes.classes import text_of
 from reweigh.experts.draws import draws
 from reweigh.experts.errors import UsageError
+from reweigh.experts.learning.carry_over import require_that_it_carries_over
 from reweigh.experts.learning.decisions.settings import DecisionSettings
 from reweigh.experts.learning.learner import Learner
 from reweigh.experts.learning.predictor import Served
@@ -222,6 +223,7 @@ class Ensemble:
         pending = PendingEvents(self._task, self._ttl, self._silence, self._keep)
         if saved:
             learner.load(saved.learner)
+            require_that_it_carries_over(learner, saved.learner)
             pending.layouts += saved.layouts
             pending.events.update(saved.events)
         self._pending, self._scorer = (

@@ -23,6 +23,8 @@ def values_of(column: Any, name: str, count: int | None = None) -> list[Any]:
     """A series, an array or a list as plain values, with None for what pandas counts as missing."""
     if hasattr(column, "iloc"):
         column = _with_none(column).to_numpy()
+    elif hasattr(column, "isna"):  # one of pandas's own arrays
+        column = np.where(column.isna(), None, column.astype(object))
     if isinstance(column, np.ndarray) and column.dtype.kind == "M":
         column = column.astype("datetime64[us]")  # whose `tolist` gives datetimes
     values = column.tolist() if hasattr(column, "tolist") else column

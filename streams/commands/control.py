@@ -105,14 +105,15 @@ def accept(context: typer.Context, reason: Why = None) -> None:
     """Make this config's ttl, silence and rule the ensemble's, whatever that discards."""
     import asyncio
 
-    from reweigh.streams.core.settings import KeptSettings, describe_change
+    from reweigh.streams.core.settings import KeptSettings, changes_between
     from reweigh.streams.kafka.commands.controls import send_accept
 
     config = context.obj
     action = f"accept ttl={config.labels.ttl:.12g}s silence={config.silence} rule={config.learner.rule}"
     before = asyncio.run(send_accept(config, _record(action, reason)))
-    changes = describe_change(before, KeptSettings.of(context.obj)) if before else []
-    print(f"Changed {', '.join(changes)}." if changes else "Nothing changes.", "Workers can start with this config.")
+    for key, old, new, loss in changes_between(before, KeptSettings.of(config)) if before else ():
+        print(f'Changed {key} from "{old}" to "{new}".' + (f" Under it, {loss}." if loss else ""))
+    print("Workers can start with this config. To go back, accept the old one before any does.")
 
 
 def _known(config: "Config", name: str) -> str:

@@ -1,5 +1,8 @@
 """The settings that an ensemble keeps, so that a mistake in one worker's config cannot destroy its state."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from reweigh.experts.errors import UsageError
@@ -18,6 +21,14 @@ class KeptSettings(Struct, frozen=True):
     @classmethod
     def of(cls, config: Config) -> "KeptSettings":
         return cls(config.target, config.labels.ttl, config.silence, config.learner.rule)
+
+
+class SettingChange(NamedTuple):
+    key: str
+    old: str
+    new: str
+    loss: str | None
+    """What it would discard."""
 
 
 KEPT_SETTINGS = Format[KeptSettings]("the settings in the weights topic", b"rwK", KeptSettings)
@@ -39,31 +50,30 @@ def check_task(kept: KeptSettings, config: Config) -> None:
 
 def check_nothing_is_discarded(kept: KeptSettings, config: Config) -> None:
     check_task(kept, config)
-    new, faults = KeptSettings.of(config), []
-    if new.ttl < kept.ttl:
-        fate = "and those with no label learned as negatives" if new.silence == "negative" else "and their labels lost"
-        lost = f"older pending events would be forgotten, {fate}"
-        faults.append(("labels.ttl", _duration(new.ttl), _duration(kept.ttl), lost))
-    if new.silence != kept.silence:
-        lost = "the learned weights would be lost, and pending events with no label would count otherwise"
-        faults.append(("labels.silence", new.silence, kept.silence, lost))
-    if new.rule != kept.rule:
-        faults.append(("learner.rule", new.rule, kept.rule, f"the weights that {kept.rule} has learned would be lost"))
-    if faults:
-        told = ('{} is "{}" in this config, but "{}" in the ensemble: {}.'.format(*fault) for fault in faults)
+    told = [
+        f'{key} is "{new}" in this config, but "{old}" in the ensemble: {loss}.'
+        for key, old, new, loss in changes_between(kept, KeptSettings.of(config))
+        if loss
+    ]
+    if told:
         raise UsageError(f"{' '.join(told)} Put that back; or, if you mean it, run `reweigh control CONFIG accept`")
+
+
+def changes_between(old: KeptSettings, new: KeptSettings) -> Iterator[SettingChange]:
+    if new.ttl != old.ttl:
+        fate = "and those with no label learned as negatives" if new.silence == "negative" else "and their labels lost"
+        loss = f"older pending events would be forgotten, {fate}" if new.ttl < old.ttl else None
+        yield SettingChange("labels.ttl", _duration(old.ttl), _duration(new.ttl), loss)
+    if new.silence != old.silence:
+        loss = "the learned weights would be lost, and pending events with no label would count otherwise"
+        yield SettingChange("labels.silence", old.silence, new.silence, loss)
+    if new.rule != old.rule:
+        yield SettingChange(
+            "learner.rule", old.rule, new.rule, f"the weights that {old.rule} has learned would be lost"
+        )
 
 
 def _duration(seconds: float) -> str:
     """In the largest unit that leaves a whole number."""
     unit = next((unit for unit in "dhms" if seconds % SECONDS_PER[unit] == 0), "ms")
     return f"{seconds / SECONDS_PER[unit]:.12g}{unit}"
-
-
-def describe_change(before: KeptSettings, after: KeptSettings) -> list[str]:
-    pairs = {
-        "labels.ttl": (_duration(before.ttl), _duration(after.ttl)),
-        "labels.silence": (before.silence, after.silence),
-        "learner.rule": (before.rule, after.rule),
-    }
-    return [f'{key} from "{old}" to "{new}"' for key, (old, new) in pairs.items() if old != new]

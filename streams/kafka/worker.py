@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from reweigh.experts.adapters.panel import Panel
+from reweigh.experts.learning.carry_over import require_that_it_carries_over
 from reweigh.streams.codecs import load_decoder, load_encoder
 from reweigh.streams.compiling import when_compiling
 from reweigh.streams.config import Config
@@ -25,7 +26,7 @@ from reweigh.streams.kafka.client.connection import TROUBLE
 from reweigh.streams.kafka.client.driver import App
 from reweigh.streams.kafka.client.group import Group
 from reweigh.streams.kafka.client.topics import ensure_topics
-from reweigh.streams.kafka.commands.controls import send_seed
+from reweigh.streams.kafka.commands.controls import has_history, send_seed
 from reweigh.streams.kafka.state.following import WeightsFollower
 from reweigh.streams.kafka.state.replicas import Replicas
 from reweigh.streams.kafka.state.settings import check_settings, keep_settings
@@ -75,6 +76,8 @@ class Worker:
         learner = new_learner(config)
         if seed is not None:
             learner.load(seed)  # a wrong file is refused before anything is written
+            if not await has_history(config):
+                require_that_it_carries_over(learner, seed)
         schemas = SchemaCache(RegistryClient(config.registry, config.folder)) if config.registry else None
         decoder = load_decoder(config, schemas.schemas if schemas else None)
         if schemas:

@@ -355,3 +355,41 @@ def test_a_wrong_label_is_refused_and_changes_nothing(arguments, message):
 def test_a_wrong_ensemble_is_refused(arguments, message):
     with pytest.raises(UsageError, match=message):
         Ensemble(**{"experts": ["a", "b"], "task": "binary"} | arguments)
+
+
+def with_some_labels(names=("good", "poor"), **settings):
+    ensemble = Ensemble(list(names), task="binary", **settings)
+    for number in range(60):
+        ensemble.predict({"good": 0.2 + 0.1 * (number % 2) + number / 200, "poor": number % 7 / 7}, number)
+        ensemble.learn(number, number % 2)
+    return ensemble
+
+
+@pytest.mark.parametrize(
+    ("names", "settings", "words"),
+    [
+        (["good", "poor"], {"rule": "hedge"}, "another rule or silence"),
+        (["good", "poor"], {"silence": "negative", "ttl": "1d"}, "another rule or silence"),
+        (["x", "y"], {}, "is for the experts"),
+    ],
+)
+def test_a_file_whose_weights_would_be_lost_is_refused(tmp_path, names, settings, words):
+    with_some_labels().save(tmp_path / "saved")
+    ensemble = Ensemble(names, task="binary", **settings)
+    with pytest.raises(StateError, match=words):
+        ensemble.load(tmp_path / "saved")
+    assert ensemble.diagnostics()["learned"] == 0
+
+
+def test_a_new_expert_inherits_no_detection_figures_and_is_not_the_best(tmp_path):
+    with_some_labels().save(tmp_path / "saved")
+    figures = Ensemble(["new", "good", "poor"], task="binary").load(tmp_path / "saved").diagnostics()
+    assert (figures["experts"]["new"]["detection"], figures["best_expert"]) == (None, "good")
+
+
+def test_missing_labels_in_an_array_of_pandas_are_skipped():
+    ensemble = Ensemble(["a"], task="binary")
+    for number in range(3):
+        ensemble.predict({"a": 0.5}, number)
+    ensemble.learn_many([0, 1, 2], pandas.array([True, pandas.NA, False]))
+    assert ensemble.diagnostics()["learned"] == 2

@@ -32,7 +32,7 @@ def test_a_mistaken_config_writes_nothing_and_an_accepted_one_runs(new_ensemble)
     assert [[end for _, end in ensemble.spans(role)] for role in INTERNAL] == ends
 
     ensemble.configure(**right | {"labels": LABELS | {"ttl": "30d"}})
-    assert "labels.ttl" in ensemble.ask("control", "accept")
+    assert 'labels.ttl from "90d" to "30d". Under it, older pending events' in ensemble.ask("control", "accept")
     ensemble.start()
     expect(ensemble, range(200))
 

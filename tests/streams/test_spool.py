@@ -123,3 +123,8 @@ def test_dumps_of_debezium_topics_are_read_as_the_topics_are(feed, tmp_path):
 def test_a_code_that_a_worker_would_reject_is_refused(feed):
     with pytest.raises(UsageError, match="row 2, column 'label': 'FRAUD' is neither"):
         feed("id,a,label\n1,0.5,fraud\n2,0.5,FRAUD\n", **binary(positive="fraud"))
+
+
+def test_a_file_of_labels_alone_sends_no_events(feed):
+    config = binary() | {"experts": {"a": {"field": "a"}, "b": {"topic": "t-b"}}}
+    assert read_back(feed("id,label\npay-1,1\n", **config), **config) == ([], [("t-labels", b"pay-1", 1)])

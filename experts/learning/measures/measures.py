@@ -18,6 +18,8 @@ from reweigh.experts.learning.steps import Floats, Records
 from reweigh.experts.learning.stored import ExpertMap, State
 from reweigh.experts.task import Task
 
+CONTENDERS_SHARE = 0.1
+
 
 class Measures:
     def __init__(
@@ -59,9 +61,9 @@ class Measures:
                 benched=None,
                 benchings=0,
                 alert=None,
-                silent=self.attendance.is_silent(i),
+                silent=bool(self._weighed[i]) and self.attendance.is_silent(i),  # a shadow may answer later
                 unanswered=int(self.attendance.state.experts[i]["gap"]),
-                detection=self._figures(self._detection.state.experts[:, i]) if self._detection else None,
+                detection=self._detection_of(i),
             )
             for i, name in enumerate(self._names)
         }
@@ -114,15 +116,26 @@ class Measures:
         }
         return parts | {"detection": self._detection} if self._detection else parts
 
+    def _detection_of(self, expert: int) -> DetectionFigures | None:
+        if not (self._detection and self._scores.state.own[expert]["count"]):
+            return None
+        return self._figures(self._detection.state.experts[:, expert])
+
     def _figures(self, histogram: Records) -> DetectionFigures | None:
         return detection_figures(histogram, self._alert_rate)
 
     def _best(self, experts: dict[str, ExpertDiagnostics]) -> int | None:
-        """The place of the best detector or, where that says nothing, of the expert with the lowest loss."""
+        """The place of the best detector or, where that says nothing, of the expert with the lowest loss.
+
+        The row's mean stands in for an expert's blanks, so one that has hardly answered yet is no contender.
+        """
+        enough = CONTENDERS_SHARE * max(expert.scored for expert in experts.values())
         standings = [
             (-expert.detection.average_precision if expert.detection else 0.0, loss, i)
             for i, expert in enumerate(experts.values())
-            if not expert.shadow and (loss := mean_loss(self._scores.state.filled[i])) is not None
+            if not expert.shadow
+            and expert.scored >= enough
+            and (loss := mean_loss(self._scores.state.filled[i])) is not None
         ]
         return min(standings)[-1] if standings else None
 

@@ -47,10 +47,14 @@ async def send_accept(config: Config, sent: ControlRecord) -> KeptSettings | Non
     return before
 
 
+async def has_history(config: Config) -> bool:
+    status = await read_status(config)
+    return bool(status and status.learner.version)
+
+
 async def send_seed(config: Config, topics: Topics, state: bytes) -> bool:
     """Have the ensemble start from a learner's state. Return False, and do nothing, if it has a history of its own."""
-    status = await read_status(config)
-    if status and status.learner.version:
+    if await has_history(config):
         return False
     await _append(config, [Seed(chunk) for chunk in cut(state, topics.record_bytes["outcomes"])])
     return True

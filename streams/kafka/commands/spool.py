@@ -7,13 +7,14 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 import msgspec
+import numpy as np
 import orjson
 
 from reweigh.experts.adapters.fields import Event, getter
@@ -76,6 +77,10 @@ def _fill(spool: Spool, source: LogSource, config: Config) -> None:
     if config.events.segment and not source.roles.segment:
         spool.notes.append(f"No column holds the segment, {config.events.segment!r}.")
     log = read_log(source, config.target)
+    roles = source.roles
+    if roles.label and set(table.columns) <= {roles.id, roles.label, roles.label_time, roles.label_weight}:
+        # A file of chargebacks. An empty event would take its id from the real one, if that is still to come.
+        log = replace(log, is_event=np.zeros_like(log.is_event))
     fields = [expert.field for expert in config.field_experts.values()]
     getters = [getter(name) for name in fields if table.find(name) or class_columns(table, name, config.classes)]
     answerable = len(fields) < len(config.experts) or not log.is_event.any()
