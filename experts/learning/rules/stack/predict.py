@@ -50,10 +50,11 @@ def rows_of(model: Model, slot: int) -> tuple[int, int]:
 
 @routine
 def note_served(model: Model, prediction: float, alarm: float) -> None:
-    """Follow the mean prediction. One that may be the alarm's floor is left out, or the floor would raise itself."""
+    """Follow the mean prediction. One that may be the alarm's floor counts as 0, or the floor would raise itself."""
     summary = model.summary[0]
     lifted = alarm > _ORDINARY_DEVIATIONS and prediction < (_MOST_LIFT + 1) * summary["mean_prediction"]
-    if not lifted and not np.isnan(prediction):
+    if not np.isnan(prediction):
+        prediction = 0.0 if lifted else prediction
         summary["served"] += 1
         summary["mean_prediction"] += (prediction - summary["mean_prediction"]) / min(summary["served"], _USUAL_EVENTS)
 
