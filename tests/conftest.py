@@ -24,3 +24,8 @@ def data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs the public evaluation streams: set REWEIGH_DATA to their folder")
     return Path(folder)
+
+
+def pytest_collection_modifyitems(items):
+    """Tests on Kafka take longest, so they start first."""
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/service"))

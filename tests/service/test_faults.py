@@ -28,7 +28,8 @@ def test_a_late_commit_tears_a_transaction_unless_doubt_brings_a_new_epoch(new_e
     ensemble = new_ensemble()
     ensemble.command = sabotage.command("the new epoch")
     with Trial(ensemble, seed=3, ttl=10, workers=1) as trial:
-        faults.commit_late(trial)
+        for _ in range(4):  # only a transaction of several requests can be torn, and timing decides their sizes
+            faults.commit_late(trial)
         with pytest.raises(AssertionError, match="have no prediction"):
             trial.judge()
 

@@ -222,7 +222,8 @@ def test_a_wrong_config_an_unreachable_broker_and_a_busy_port_each_give_one_mess
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
         ensemble.configure(kafka={"brokers": address})
-        for (message,) in (ensemble.refused().splitlines(), refusal(ensemble.run("status")).splitlines()):
+        logged = [line for line in ensemble.refused().splitlines() if "INFO Starting" not in line]
+        for (message,) in (logged, refusal(ensemble.run("status")).splitlines()):
             assert f"cannot reach Kafka at {address}" in message
 
     ensemble.configure(labels={"tll": "1h", "silence": "unknown"})

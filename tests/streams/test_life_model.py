@@ -1,6 +1,6 @@
 """An event's life, against an oracle that sees the whole history at once, however it is read and whatever restarts."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -104,7 +104,15 @@ class Service(RuleBasedStateMachine):
         assert self.taught() == counting
         assert service.learner_state.learner.diagnostics().learned == len(counting)
         tally = service.learner_state.tally
-        assert (tally.pending, tally.waiting_labels, tally.late_labels + tally.orphan_labels) == (0, 0, unheard)
+        reasons = Counter(reason for reason, _, _ in service.rejects)
+        assert (tally.pending, tally.waiting_labels, tally.orphan_labels) == (0, 0, reasons["orphan_label"])
+        # A label that was late for one event stays counted if the id is used again, and it joins the next.
+        between = sum(
+            any(key == other and earlier + TTL < stamp for earlier, other in expected)
+            and any(key == other and stamp < later <= stamp + TTL for later, other in expected)
+            for stamp, key, _ in self.sent["labels"]
+        )
+        assert reasons["late_label"] <= tally.late_labels <= reasons["late_label"] + between
 
     def taught(self):
         """The labels that the learner has been given and not told to undo, by their event's stamp."""

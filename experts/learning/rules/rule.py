@@ -54,6 +54,7 @@ class Run(NamedTuple):
     age: Floats
     """Seconds from the event to its label."""
     context: Floats
+    """Shape (steps, fields): the event's own fields, for a rule whose settings name some."""
     slot: Ints
     """The segment's number, from 1, or 0 if it has no slot. A slot with no labels must predict as slot 0 does."""
     reassigned: Flags
@@ -70,7 +71,7 @@ class Run(NamedTuple):
     suspect: Flags
     """As the event was served, the guard found an expert odd but had not benched it."""
     outdated: Flags
-    """The event was served with few of the labels that are known now. Set only by a rule, for a rule that it holds."""
+    """The event was served with few of the labels that are known now. False, unless `auto` sets it for its blend."""
 
 
 class RuleInput(NamedTuple):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import struct
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,10 +13,12 @@ from aiokafka.client import ConnectionGroup
 from aiokafka.errors import BrokerResponseError, UnknownError, for_code
 from aiokafka.protocol import produce
 from aiokafka.protocol.api import Request
+from aiokafka.protocol.types import String
 
 log = logging.getLogger("reweigh")
 
 NOTABLE_THROTTLE_S = 1.0
+_STRING = String("utf-8")
 
 
 class Throttle:
@@ -56,7 +59,19 @@ class Produce(Request[produce.ProduceRequest_v3 | produce.ProduceRequest_v7 | pr
         self._fields = (transactional_id, -1, timeout_ms, topics)
 
     def build(self, version: Any) -> Any:
-        return version(*self._fields)
+        request = version(*self._fields)
+        request.encode = self._encode
+        return request
+
+    def _encode(self) -> bytes:
+        """The layout of all three versions. aiokafka's encoder would copy each batch at every level of nesting."""
+        transactional_id, acks, timeout_ms, topics = self._fields
+        parts = [_STRING.encode(transactional_id), struct.pack(">hii", acks, timeout_ms, len(topics))]
+        for topic, batches in topics:
+            parts += [_STRING.encode(topic), struct.pack(">i", len(batches))]
+            for partition, data in batches:
+                parts += [struct.pack(">ii", partition, len(data)), data]
+        return b"".join(parts)
 
 
 class InvalidRecordError(BrokerResponseError):
