@@ -60,7 +60,7 @@ def conclusion(summary: Summary) -> str:
     meaning = {
         "better": "The gain holds across time, so it is unlikely to be chance.",
         "worse": "The shortfall holds across time, so it is unlikely to be chance.",
-        "mixed": "Ranking and loss disagree, so neither wins outright; for alerts, go by ranking.",
+        "mixed": "Ranking and loss do not point the same way, so neither wins outright.",
         "no clear difference": "That could be chance.",
         "too few labels": "There are too few labels to tell if that is chance.",
     }[summary.verdict]

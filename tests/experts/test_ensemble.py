@@ -393,3 +393,16 @@ def test_missing_labels_in_an_array_of_pandas_are_skipped():
         ensemble.predict({"a": 0.5}, number)
     ensemble.learn_many([0, 1, 2], pandas.array([True, pandas.NA, False]))
     assert ensemble.diagnostics()["learned"] == 2
+
+
+@pytest.mark.parametrize("quiet_events", [0, 2000])
+def test_one_chargeback_moves_the_score_little(quiet_events):
+    ensemble = Ensemble(list("abcd"), task="binary", silence="negative", ttl="30d", max_lag=0)
+    quiet = 1 / (1 + np.exp(-np.random.default_rng(0).normal(-6, 1, (quiet_events, 4))))
+    for number, answers in enumerate(quiet.tolist()):
+        ensemble.predict(dict(zip("abcd", answers, strict=True)), number, time=number)
+    lone_alarm = {"a": 0.01, "b": 0.02, "c": 0.01, "d": 0.9}
+    ensemble.predict(lone_alarm, "fraud", time=quiet_events)
+    ensemble.learn("fraud", 1, time=quiet_events + 10)
+    assert ensemble.predict(lone_alarm) < 0.1
+    assert ensemble.predict({"a": 0.98, "b": 0.98, "c": 0.98, "d": 0.0}) > 0.85

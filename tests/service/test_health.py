@@ -1,5 +1,6 @@
 """A worker that cannot do its work says so, and no reject holds up a prediction."""
 
+from functools import partial
 from urllib.error import HTTPError
 
 import pytest
@@ -125,7 +126,8 @@ def test_with_too_few_replicas_in_sync_the_probes_lag_and_log_say_so(nodes, tmp_
             assert f"the {stage} has made no progress" in why
             assert "NotEnoughReplicas" in why
             assert "NotEnoughReplicas" in worker.log()
-            assert worker.metric("reweigh_lag_records", stage=stage) >= (50 if stage == "intake" else 1)
+            lag, least = partial(worker.metric, "reweigh_lag_records", stage=stage), 50 if stage == "intake" else 1
+            ensemble.until(lambda lag=lag, least=least: lag() >= least, "the lag, which each failed round renews")
             assert worker.metric("reweigh_problem", kind="not_ready") == 1
 
             kafka.alter(ensemble.topic(role), min_insync_replicas=2)

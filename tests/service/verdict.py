@@ -79,14 +79,16 @@ def check_table_equals_replay(ensemble, truth, outcomes):
     kept = [kept for kept in snapshots_in(table) if read_snapshot(table, kept)][-1]
 
     config = load_config(ensemble.path)
-    fold = LearnerState(config)
-    fold.apply([record.value() for record in outcomes if record.offset() < kept.offset], kept.offset)
+    state = LearnerState(config)
+    state.apply([record.value() for record in outcomes if record.offset() < kept.offset], kept.offset)
     stored = LearnerState(config, read_snapshot(table, kept))
-    assert fold.learner.dump() == stored.learner.dump(), "the last snapshot differs from a replay of outcomes"
+    assert state.learner.dump() == stored.learner.dump(), "the last snapshot differs from a replay of outcomes"
 
-    fold.apply([record.value() for record in outcomes if record.offset() >= kept.offset], outcomes[-1].offset() + 1)
-    assert fold.learner.weights().dump() == follower.serving.weights, "the weights differ from a replay of outcomes"
-    assert fold.learner.diagnostics() == follower.serving.status.learner, "the status differs from a replay of outcomes"
+    state.apply([record.value() for record in outcomes if record.offset() >= kept.offset], outcomes[-1].offset() + 1)
+    assert state.learner.weights().dump() == follower.serving.weights, "the weights differ from a replay of outcomes"
+    assert state.learner.diagnostics() == follower.serving.status.learner, (
+        "the status differs from a replay of outcomes"
+    )
     assert follower.serving.status.learner.learned == truth.learned
 
 

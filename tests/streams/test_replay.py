@@ -132,7 +132,7 @@ def test_a_lower_loss_is_not_called_better_while_a_model_ranks_higher(log):
     assert found["label_delay"] == {"seconds": 7200, "rows": None, "assumed": True}
     conclusion = " ".join(replay(*options)[1].rpartition("\n\n")[2].split())
     assert "against 1.000 for the best detector, detector. In the top 10% of events" in conclusion
-    assert conclusion.endswith("go by ranking. Labels are assumed to come 2 hours late.")
+    assert conclusion.endswith("so neither wins outright. Labels are assumed to come 2 hours late.")
 
 
 def test_the_table_and_the_verdict_name_the_same_best_expert_when_one_answers_seldom(log):

@@ -15,6 +15,7 @@ latest label, so while none comes the model holds.
 from collections.abc import Callable
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from reweigh.experts.learning.rules.stack.model import FeatureBlocks, Model, prior_variances
 from reweigh.experts.learning.rules.stack.sample import Sample
@@ -22,6 +23,8 @@ from reweigh.experts.learning.steps import Flags, Floats, Records
 
 _HALF_LIFE = 1000
 """In positives, or one ttl if that is longer."""
+_HALF_WIDE = 10
+"""The reports at which the prior has half of its variance."""
 _REACH_VARIANCE = 2.0
 _CERTAIN = 30.0
 """The log-odds of ρ once it is known to be 1."""
@@ -30,10 +33,16 @@ _DISTURBED = 0.05
 _MOST_STEPS = 8
 _CLOSE_ENOUGH = 0.5
 """In log-likelihood."""
+_THREAD_POOLS = ThreadpoolController()
 
 
 def fit(sample: Sample, model: Model, columns: FeatureBlocks, ttl: float) -> None:
     """Bring the model's coefficients, and what it says of the experts, up to date with the sample."""
+    with _THREAD_POOLS.limit(limits=1, user_api="blas"):  # sums split among threads round otherwise on each machine
+        _fit(sample, model, columns, ttl)
+
+
+def _fit(sample: Sample, model: Model, columns: FeatureBlocks, ttl: float) -> None:
     progress, summary = sample.progress[0], model.summary[0]
     events, features = sample.events[: progress["size"]], sample.features[: progress["size"]].astype(np.float64)
     now, positive = progress["now"], ~np.isnan(events["delay"])
@@ -61,7 +70,9 @@ def fit(sample: Sample, model: Model, columns: FeatureBlocks, ttl: float) -> Non
             _Likelihood(features[used], centre[used], positive[used], due[used], weight[used]),
             start=np.append(coefficients, reach if ripe else progress["reach"]),
             prior_mean=np.append(sample.prior_mean, reach),
-            prior_variance=np.append(prior_variances(columns)[: columns.memories], _REACH_VARIANCE),
+            prior_variance=np.append(
+                _variances(columns, summary["evidence"] + progress["new_reports"]), _REACH_VARIANCE
+            ),
         )
         coefficients[:], progress["reach"] = solution[:-1], solution[-1]
         _profile_experts(model, features[:, : columns.gaps], centre, count)
@@ -69,6 +80,14 @@ def fit(sample: Sample, model: Model, columns: FeatureBlocks, ttl: float) -> Non
         summary["clock"] += min((now - progress["fitted_at"]) / ttl, progress["new_reports"] / _HALF_LIFE)
     summary["evidence"] += progress["new_reports"]
     progress["fitted_at"], progress["dark"], progress["new_reports"], progress["new_endings"] = now, False, 0, 0
+
+
+def _variances(columns: FeatureBlocks, reports: float) -> Floats:
+    """The prior widens with the reports so far: one rare positive would otherwise decide which expert is right."""
+    variances, reports = prior_variances(columns)[: columns.memories], max(reports, 1.0)
+    shares = np.full(len(variances), reports**2 / (reports**2 + _HALF_WIDE**2))
+    shares[columns.gaps : columns.centre] = reports**2 / (reports**2 + 2)  # the base rate shows sooner
+    return variances * shares
 
 
 def _share_missed(events: Records, positive: Flags) -> None:
