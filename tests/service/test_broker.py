@@ -36,6 +36,7 @@ def alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_it_keeps_its_data_on_another_port_and_never_outlives_the_command(tmp_path):
     folder = tmp_path / "Kafka's données, here"
     with running(folder) as (process, kafka):

@@ -26,6 +26,7 @@ def served_after(ensemble, status):
     )
 
 
+@pytest.mark.slow
 def test_controls(new_ensemble):
     ensemble = new_ensemble(experts=EXPERTS)
     worker = ensemble.start()
@@ -91,6 +92,7 @@ def test_controls(new_ensemble):
     assert ensemble.status(withdrawals=1)["learned"] == 400  # that label was discarded, so there is nothing to undo
 
 
+@pytest.mark.slow
 def test_a_deployment_starts_from_what_a_replay_learned(new_ensemble):
     ensemble = new_ensemble(experts=EXPERTS)
     history, state = ensemble.folder / "history.csv", ensemble.folder / "learned.state"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 
+@pytest.mark.slow
 def test_decisions_reach_the_topic_status_and_explain(new_ensemble):
     decisions = {"decline": {"rate": 0.05, "blocks": True}, "review": {"rate": 0.1}}
     ensemble = new_ensemble(decisions=decisions, learner={"rule": "mean"})

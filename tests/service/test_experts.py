@@ -106,6 +106,7 @@ def test_an_expert_that_blocks_sleeps_and_stalls_nothing(new_ensemble):
     assert (ensemble.members(), worker.metric("reweigh_restores_total")) == (members, restores)
 
 
+@pytest.mark.slow
 def test_a_rolling_restart_adds_one_expert_and_retires_another(new_ensemble):
     def send_events(ids):
         ensemble.send("events", [{"id": n, "good": n % 2, "poor": 0.5, "old": 0.4, "new": 0.6} for n in ids])

@@ -9,12 +9,15 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
 from reweigh.streams.broker import free_port, tether
 from tests.service.harness import ONE_THREAD, PATIENCE, until
 
 PROJECT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_tutorial_leads_from_a_csv_to_a_decision_and_a_chargeback_that_teaches(tmp_path):
     shutil.copytree(PROJECT / "examples" / "tutorial", tmp_path / "examples" / "tutorial")
     blocks = re.findall(r"```sh\n(.*?)```", (PROJECT / "docs" / "tutorial.md").read_text(), re.DOTALL)
