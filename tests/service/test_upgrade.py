@@ -66,7 +66,7 @@ def test_a_killed_ensemble_goes_on(new_ensemble, release, silence, rule):
     ensemble.send("labels", [label(1001), {"id": 0, "label": None}])  # the first waits for its event
     before = ensemble.status(lambda status: status["version"] in status["kept_versions"], learned=499, rejects=1)
     assert before["tally"]["waiting_labels"] == 1
-    send_events(range(1001, 3000))
+    send_events(range(1002, 3000))
     worker.kill()
 
     store = StateFolder(worker.state_dir, 2).open(0)
@@ -80,6 +80,8 @@ def test_a_killed_ensemble_goes_on(new_ensemble, release, silence, rule):
     ensemble.configure(learner={"rule": rule})
     ensemble.start()
     ensemble.send("vendor", [{"id": 1000, "prediction": 0.25}])
+    ensemble.status(predictions=2999, learned=499)
+    send_events([1001])  # only now, so that event 1000 is scored with what the release learned and nothing more
     ensemble.status(predictions=3000, learned=500)
     predictions = ensemble.predictions(3000)
     assert predictions.keys() == set(range(3000))
