@@ -11,7 +11,6 @@ from msgspec import Struct
 from rocksdict import (
     AccessType,
     BlockBasedOptions,
-    Cache,
     DBCompressionType,
     Options,
     Rdict,
@@ -26,7 +25,8 @@ from reweigh.streams.core.ledger.keyed_state import Changes
 
 MEMTABLE_BYTES = 96 << 20
 """Shared out among the partitions."""
-CACHE_BYTES = 64 << 20
+KEYS_AT_ONCE = 64
+"""RocksDB sorts the keys of one lookup, and holds all their blocks until it ends."""
 
 
 class ChangelogPosition(Struct, array_like=True):
@@ -53,7 +53,6 @@ class StateFolder:
     def __init__(self, path: Path, partitions: int) -> None:
         self._path = path
         self._memtable_bytes = max(2 << 20, min(32 << 20, MEMTABLE_BYTES // partitions))
-        self._cache = Cache(CACHE_BYTES)
 
     def open(self, partition: int) -> "RocksStore":
         path = self._path / f"ledger-{partition}"
@@ -84,15 +83,17 @@ class StateFolder:
     def _options(self) -> Options:
         table = BlockBasedOptions()
         table.set_bloom_filter(10, False)  # most lookups are for new ids
-        table.set_block_cache(self._cache)
+        table.disable_cache()  # a row is mostly read once, and the system caches the files
         options = Options(raw_mode=True)
         options.create_if_missing(True)
         options.set_block_based_table_factory(table)
         options.set_write_buffer_size(self._memtable_bytes)
-        options.set_memtable_prefix_bloom_ratio(0.05)
+        options.set_memtable_prefix_bloom_ratio(0.02)
         options.set_memtable_whole_key_filtering(True)
+        options.set_allow_concurrent_memtable_write(False)
         options.set_compression_type(DBCompressionType.none())
         options.set_bottommost_compression_type(DBCompressionType.lz4())
+        options.set_target_file_size_multiplier(2)  # so that a store of hundreds of GB can keep its files open
         options.set_max_open_files(256)
         options.set_keep_log_file_num(1)
         options.set_max_log_file_size(1 << 18)
@@ -159,8 +160,11 @@ class RocksStore:
             self.clear()
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
+        values = []
         with self._watching():
-            return self._db.get(keys)
+            for start in range(0, len(keys), KEYS_AT_ONCE):
+                values += self._db.get(keys[start : start + KEYS_AT_ONCE])
+        return values
 
     def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
         bounds = ReadOptions()

@@ -7,7 +7,7 @@ more than the arithmetic.
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from numba import njit
 from xxhash import xxh3_64_hexdigest
@@ -21,17 +21,14 @@ its cache in place. So each cached name holds this digest of all the learner's s
 
 def kernel(function: Function) -> Function:
     """Compile on first call, and cache beside the source or, if that is read-only, in the user's cache folder."""
-    return _cached(function, nogil=True)
-
-
-def routine(function: Function) -> Function:
-    """Like `kernel`, and quicker to compile, for a function that only compiled code may call."""
-    return _cached(function, no_cpython_wrapper=True)
-
-
-def _cached(function: Any, **options: bool) -> Any:
     function.__qualname__ += f"_{_SOURCES}"
-    compiled = njit(function, **options, **_OPTIONS)
+    compiled = njit(function, nogil=True, **_OPTIONS)
     with suppress(RuntimeError):  # No folder can be written, so every start compiles.
         compiled.enable_caching()
     return compiled
+
+
+def routine(function: Function) -> Function:
+    """For a function that only compiled code may call. It becomes part of its callers, which spares copying the
+    tuples of arrays that it takes."""
+    return njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)

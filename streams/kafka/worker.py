@@ -94,7 +94,7 @@ class Worker:
         vitals.now = clock.now
         if seed and not await send_seed(config, topics, seed):
             log.info("This ensemble already has a history, so --start-from is not used")
-        with when_compiling(partial(_announce, vitals)):
+        with when_compiling(partial(_announce, vitals), config.learner.rule, config.silence):
             await asyncio.to_thread(learner.warm_up)  # here, as no transaction could wait for it
         _announce(vitals, "joining the group and taking partitions")
 

@@ -60,7 +60,7 @@ class Member(ABC):
         return None
 
 
-@kernel
+@routine
 def blend(weights: Floats, answers: Floats, shares: Floats, prediction: Floats) -> None:
     """Share one event among the experts that are awake, in proportion to `weights`. If none has any, predict NaN."""
     experts, width = answers.shape
