@@ -26,9 +26,10 @@ from reweigh.streams.core.ledger.clock import ANSWER_IN_FLIGHT_S, IDLE_AFTER_S, 
 from reweigh.streams.core.rows import EventColumns
 from reweigh.streams.core.topics.routed import InputPosition, Source, Watermark, pack
 from reweigh.streams.kafka.agents.stage import Shared, Stage, log
+from reweigh.streams.kafka.client.batches import Record
 from reweigh.streams.kafka.client.connection import TROUBLE, client_options
 from reweigh.streams.kafka.client.reader import Reader, Span
-from reweigh.streams.kafka.client.writer import Record, Writer
+from reweigh.streams.kafka.client.writer import Writer
 from reweigh.streams.kafka.state.positions import known_positions
 from reweigh.streams.registry.schemas import SchemaCache
 

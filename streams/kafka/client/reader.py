@@ -8,15 +8,13 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 from aiokafka import AIOKafkaClient, TopicPartition
 from aiokafka.errors import (
-    CorruptRecordException,
     OffsetOutOfRangeError,
     StaleMetadata,
     TopicAuthorizationFailedError,
@@ -24,9 +22,8 @@ from aiokafka.errors import (
 )
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
-from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
-from aiokafka.record.memory_records import MemoryRecords
 
+from reweigh.streams.kafka.client.batches import read_batches
 from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS, TROUBLE, raise_if_forbidden
 from reweigh.streams.kafka.client.protocol import Throttle, by_topic
 
@@ -164,7 +161,7 @@ class Reader:
             for _, code, *_, data in chain.from_iterable(answers for _, answers in response.topics):
                 if code:
                     raise for_code(code)(place.topic)
-                for batch, _ in _batches(data, []):
+                for batch, _ in read_batches(data, []):
                     if batch.is_control_batch and batch.producer_id == producer_id:
                         return batch.max_timestamp / 1000
                     start = batch.next_offset
@@ -232,7 +229,7 @@ class Reader:
         """Return the committed records from `start` that there is room for, and the offset that follows them."""
         records: list[Any] = []
         end = start
-        for batch, committed in _batches(data, aborted):
+        for batch, committed in read_batches(data, aborted):
             if room.records <= 0 or room.bytes <= 0:
                 break
             if committed and batch.max_timestamp > self.until.get(place, math.inf):
@@ -241,7 +238,7 @@ class Reader:
             fresh = list(batch) if committed else []
             if fresh and fresh[0].offset < start:
                 fresh = [record for record in fresh if record.offset >= start]
-            records += fresh[: room.records]
+            records += fresh if len(fresh) <= room.records else fresh[: room.records]
             end = batch.next_offset if len(fresh) <= room.records else fresh[room.records].offset
             room.records -= len(fresh)
             if batch.compression_type:
@@ -252,23 +249,3 @@ class Reader:
         self.failed_at = self.now()
         self._client.force_metadata_update()
         await asyncio.sleep(RETRY_S)
-
-
-def _batches(data: bytes, aborted: list[tuple[int, int]]) -> Iterator[tuple[Any, bool]]:
-    """Yield each batch, and whether it holds committed records. `aborted` has each producer and first offset."""
-    ahead = sorted(aborted, key=lambda transaction: -transaction[1])
-    aborting: set[int] = set()
-    batches = MemoryRecords(data)
-    while batches.has_next():
-        batch = batches.next_batch()
-        if not batch.validate_crc():
-            raise CorruptRecordException(f"the batch at offset {batch.base_offset} is damaged")
-        while ahead and ahead[-1][1] <= batch.base_offset:
-            aborting.add(ahead.pop()[0])
-        if batch.is_control_batch:
-            with suppress(StopIteration):  # compaction may have emptied it
-                if aborting and ControlRecord.parse(next(iter(batch)).key) == ABORT_MARKER:
-                    aborting.discard(batch.producer_id)
-            yield batch, False
-        else:
-            yield batch, not (batch.is_transactional and batch.producer_id in aborting)

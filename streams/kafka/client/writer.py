@@ -27,8 +27,8 @@ from aiokafka.protocol.transaction import (
     InitProducerIdRequest,
     TxnOffsetCommitRequest,
 )
-from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
+from reweigh.streams.kafka.client.batches import Producer, Record, RecordBatch, write_batch
 from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS
 from reweigh.streams.kafka.client.protocol import Produce, Throttle, broker_error, by_topic, numbers_by_topic
 
@@ -39,15 +39,7 @@ REPLICATION_TIMEOUT_MS = REQUEST_TIMEOUT_MS - 2000
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.002, 0.25
 SEQUENCES = 1 << 31
 
-Record = tuple[bytes | None, bytes | None, list[tuple[str, bytes | None]]]
-"""Key, value and headers."""
 Reply = TypeVar("Reply")
-
-
-class RecordBatch(NamedTuple):
-    data: bytes
-    size: int
-    """In records."""
 
 
 class GroupOffset(NamedTuple):
@@ -272,16 +264,11 @@ class Writer:
     def _batches(self, place: TopicPartition, records: Sequence[Record]) -> Iterator[RecordBatch]:
         stamp, done, transactional = int(self._now() * 1000), 0, self._transactional_id is not None
         while done < len(records):
-            producer = (self.producer_id, self._epoch, self._sequences[place])
-            builder = DefaultRecordBatchBuilder(2, 0, transactional, *producer, self._batch_bytes)
-            append, count = builder.append, 0
-            for key, value, headers in records[done:]:
-                if append(count, stamp, key, value, headers) is None:  # never for a batch's first record
-                    break
-                count += 1
-            done += count
-            self._sequences[place] = (self._sequences[place] + count) % SEQUENCES
-            yield RecordBatch(builder.build(), count)
+            producer = Producer(self.producer_id, self._epoch, transactional, self._sequences[place])
+            batch = write_batch(records[done:], producer, stamp, self._batch_bytes)
+            done += batch.size
+            self._sequences[place] = (producer.sequence + batch.size) % SEQUENCES
+            yield batch
 
 
 def _check_group(code: int, group: str) -> None:

@@ -10,8 +10,9 @@ from reweigh.streams.config import Config
 from reweigh.streams.core.intake.late_answers import LateAnswers
 from reweigh.streams.core.rows import EventColumns
 from reweigh.streams.core.topics.routed import pack
+from reweigh.streams.kafka.client.batches import Record
 from reweigh.streams.kafka.client.topics import Topics
-from reweigh.streams.kafka.client.writer import Record, Writer
+from reweigh.streams.kafka.client.writer import Writer
 from reweigh.streams.serve.journal import Journal
 from reweigh.streams.serve.routing import next_dispatch
 from reweigh.streams.serve.vitals import ServerVitals

@@ -13,8 +13,8 @@ from aiokafka import TopicPartition
 from reweigh.experts.formats import Format
 from reweigh.streams.core.ledger.keyed_state import Changes
 from reweigh.streams.core.topics.chunks import Chunk, ChunkAssembler, cut
+from reweigh.streams.kafka.client.batches import Record
 from reweigh.streams.kafka.client.reader import Reader
-from reweigh.streams.kafka.client.writer import Record
 from reweigh.streams.store import ChangelogPosition, RocksStore
 
 CHANGES = Format[Changes]("a batch in the pending topic", b"rwC", Changes)

@@ -25,9 +25,9 @@ from reweigh.streams.core.ledger.ledger import Ledger, Transaction
 from reweigh.streams.core.scoring import score
 from reweigh.streams.core.topics.routed import ROUTED_BATCH
 from reweigh.streams.kafka.agents.stage import Shared, log
+from reweigh.streams.kafka.client.batches import Record
 from reweigh.streams.kafka.client.connection import TROUBLE
 from reweigh.streams.kafka.client.reader import Reader, Span
-from reweigh.streams.kafka.client.writer import Record
 from reweigh.streams.kafka.state import changelog
 from reweigh.streams.kafka.state.rejects import RejectSender
 from reweigh.streams.kafka.state.replicas import Replica
@@ -108,10 +108,11 @@ class LedgerPartition:
     def _records(self, transaction: Transaction, identity: bytes) -> dict[TopicPartition, list[Record]]:
         topic, counts, limits = self._shared.config.topic, self._topics.partitions, self._topics.record_bytes
         records: dict[TopicPartition, list[Record]] = defaultdict(list)
-        predictions: list[Record] = [
-            record for part in transaction.predictions for record in self._shared.encoder.records(part)
-        ]
-        ids = [key for part in transaction.predictions for key in part.events.key]
+        predictions: list[Record] = []
+        ids: list[bytes] = []
+        for part in transaction.predictions:
+            predictions += self._shared.encoder.records(part)
+            ids += part.events.key
         for replies in transaction.replies:
             predictions += self._shared.encoder.records_of_replies(replies.key, replies.json, replies.echo)
             ids += replies.key
