@@ -28,7 +28,7 @@ _HEADER = struct.Struct(">hiqqqhii")  # attributes, last offset delta, first and
 _VERSION, _TRANSACTIONAL = 2, 0x10
 
 
-class Producer(NamedTuple):
+class ProducerState(NamedTuple):
     id: int
     epoch: int
     transactional: bool
@@ -42,7 +42,7 @@ class RecordBatch(NamedTuple):
     """In records."""
 
 
-def write_batch(records: Sequence[Record], producer: Producer, timestamp: int, batch_bytes: int) -> RecordBatch:
+def write_batch(records: Sequence[Record], producer: ProducerState, timestamp: int, batch_bytes: int) -> RecordBatch:
     """Make a batch of as many of these records as fit, and at least one."""
     write = _write_large if len(records[0][1] or b"") >= LARGE_BYTES else _write_small
     return write(records, producer, timestamp, batch_bytes)
@@ -70,7 +70,7 @@ def read_batches(data: bytes, aborted: list[tuple[int, int]]) -> Iterator[tuple[
             yield batch, not (batch.is_transactional and batch.producer_id in aborting)
 
 
-def _write_small(records: Sequence[Record], producer: Producer, timestamp: int, batch_bytes: int) -> RecordBatch:
+def _write_small(records: Sequence[Record], producer: ProducerState, timestamp: int, batch_bytes: int) -> RecordBatch:
     writer = (producer.id, producer.epoch, producer.sequence)
     builder = DefaultRecordBatchBuilder(_VERSION, 0, producer.transactional, *writer, batch_bytes)
     append, count = builder.append, 0
@@ -81,7 +81,7 @@ def _write_small(records: Sequence[Record], producer: Producer, timestamp: int, 
     return RecordBatch(builder.build(), count)
 
 
-def _write_large(records: Sequence[Record], producer: Producer, timestamp: int, batch_bytes: int) -> RecordBatch:
+def _write_large(records: Sequence[Record], producer: ProducerState, timestamp: int, batch_bytes: int) -> RecordBatch:
     parts: list[bytes] = []
     size, count = _FRONT.size + _HEADER.size, 0
     for key, value, headers in records:

@@ -28,7 +28,7 @@ from aiokafka.protocol.transaction import (
     TxnOffsetCommitRequest,
 )
 
-from reweigh.streams.kafka.client.batches import Producer, Record, RecordBatch, write_batch
+from reweigh.streams.kafka.client.batches import ProducerState, Record, RecordBatch, write_batch
 from reweigh.streams.kafka.client.connection import REQUEST_TIMEOUT_MS
 from reweigh.streams.kafka.client.protocol import Produce, Throttle, broker_error, by_topic, numbers_by_topic
 
@@ -264,7 +264,7 @@ class Writer:
     def _batches(self, place: TopicPartition, records: Sequence[Record]) -> Iterator[RecordBatch]:
         stamp, done, transactional = int(self._now() * 1000), 0, self._transactional_id is not None
         while done < len(records):
-            producer = Producer(self.producer_id, self._epoch, transactional, self._sequences[place])
+            producer = ProducerState(self.producer_id, self._epoch, transactional, self._sequences[place])
             batch = write_batch(records[done:], producer, stamp, self._batch_bytes)
             done += batch.size
             self._sequences[place] = (producer.sequence + batch.size) % SEQUENCES
