@@ -52,8 +52,10 @@ def _explain(problem: ErrorDetails) -> str:
 
 
 def _sketch(annotation: Any) -> str:
-    section = _section_in(annotation)
-    return f"It is a table with keys such as {', '.join(list(section.model_fields)[:3])}." if section else ""
+    if not (section := _section_in(annotation)):
+        return ""
+    required = [name for name, field in section.model_fields.items() if field.is_required()]
+    return f"It is a table that needs {', '.join(required)}."
 
 
 def _keys_at(place: list[str]) -> dict[str, FieldInfo]:

@@ -31,6 +31,7 @@ def test_a_config_saved_on_windows_loads(tmp_path):
         ("field", "feild", "unknown key experts.rules.feild; did you mean field?"),
         ("[labels]", "[label]", "unknown key label; did you mean labels?"),
         ('ttl = "90d"', "", "labels.ttl is missing; add it. How long after"),
+        ('[labels]\nttl = "90d"\nsilence = "negative"', "", "labels is missing; add it. It is a table that needs ttl."),
         ('"90d"', "90", "labels.ttl: 90 is not a duration"),
         ('silence = "negative"', "", "labels.silence is missing"),
         ('"binary"', '"regression"', 'labels.silence: "negative" is only for a binary task'),
