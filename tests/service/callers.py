@@ -2,50 +2,38 @@
 
 import itertools
 import json
-import random
-import threading
 import time
 from collections import defaultdict
 from http.client import HTTPException
 
 from tests.service.harness import NIMBLE, PATIENCE
+from tests.service.traffic import Traffic
 from tests.service.upstream import SERIALS
 
 FIRST_ID = SERIALS // 2
 PAUSE_S = 0.02
 
 
-class Callers(threading.Thread):
+class Callers(Traffic):
     """Asks one server or another, and the next if that fails. `servers` has the running ones by name.
 
     Some events are asked about twice, or sent to the events topic too, with other answers each time.
     """
 
     def __init__(self, ensemble, servers, seed):
-        super().__init__(daemon=True)
-        self.ensemble, self.servers, self.random = ensemble, servers, random.Random(seed)
-        self.failure = None
+        super().__init__(ensemble, seed)
+        self.servers = servers
         self.replies = defaultdict(dict)
         """By id, then by server."""
         self.attempts = defaultdict(dict)
         """By id, then by where it was sent: the `poor` answer of each attempt."""
-        self._stopping = threading.Event()
         self._producer = ensemble.kafka.producer(request_timeout_ms=5000, **NIMBLE)
 
-    def run(self):
+    def flow(self):
         ids = itertools.count(FIRST_ID)
-        try:
-            while not self._stopping.wait(PAUSE_S):
-                self._play(list(itertools.islice(ids, self.random.choice((1, 1, 1, 5)))))
-            assert self._producer.flush(PATIENCE) == 0
-        except Exception as error:
-            self.failure = error
-
-    def finish(self):
-        self._stopping.set()
-        self.join(2 * PATIENCE)
-        assert not self.is_alive()
-        assert not self.failure, self.failure
+        while not self.stopping.wait(PAUSE_S):
+            self._play(list(itertools.islice(ids, self.random.choice((1, 1, 1, 5)))))
+        assert self._producer.flush(PATIENCE) == 0
 
     def _play(self, ids):
         draw = self.random

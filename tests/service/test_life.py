@@ -17,9 +17,14 @@ EXPERTS = {
 }
 
 
+@pytest.fixture(scope="module", params=["auto", "blend"])
+def rule(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def ensemble(kafka, tmp_path_factory):
-    with Ensemble(kafka, tmp_path_factory.mktemp("life"), experts=EXPERTS, learner={"rule": "blend"}) as ensemble:
+def ensemble(kafka, tmp_path_factory, rule):
+    with Ensemble(kafka, tmp_path_factory.mktemp("life"), experts=EXPERTS, learner={"rule": rule}) as ensemble:
         label_topics = [ensemble.topic("labels"), ensemble.topic("reviews")]
         ensemble.configure(labels={"ttl": "1h", "silence": "unknown", "topic": label_topics})
         ensemble.create(events=3, labels=5)
@@ -35,7 +40,7 @@ def grown(ensemble):
     return lambda **growth: ensemble.status(**{name: start[name] + more for name, more in growth.items()})
 
 
-def test_a_prediction_is_the_blend_that_it_shows(ensemble):
+def test_a_first_prediction_is_the_median_or_the_blend_that_it_shows(ensemble, rule):
     shown = ensemble.predict(id="tx-1", time="2026-01-01T00:00:00Z", a=0.9, scores={"b": 0.2}, rules=40, trainee=0.1)
     assert set(shown) == {"id", "time", "prediction", "experts", "weights", "version"}
     assert shown["time"] == "2026-01-01T00:00:00Z"
@@ -43,7 +48,7 @@ def test_a_prediction_is_the_blend_that_it_shows(ensemble):
     assert shown["weights"]["trainee"] == 0
     assert sum(shown["weights"].values()) == pytest.approx(1, abs=1e-9)
     blend = sum(shown["weights"][name] * shown["experts"][name] for name in EXPERTS)
-    assert shown["prediction"] == pytest.approx(blend, abs=1e-9)
+    assert shown["prediction"] == pytest.approx(blend if rule == "blend" else 0.4, abs=1e-9)
     assert b"tx-1" in [record.key() for record in ensemble.read("predictions")]
 
 

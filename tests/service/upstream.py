@@ -1,14 +1,13 @@
 """A steady, seeded, simulated upstream that writes in transactions and aborts a fifth of them."""
 
 import json
-import random
-import threading
 import time
 from collections import defaultdict
 
 from confluent_kafka import KafkaException
 
-from tests.service.harness import NIMBLE, PATIENCE
+from tests.service.harness import NIMBLE
+from tests.service.traffic import Traffic
 
 SERIALS = 1 << 24
 """An event's id travels as the answer of a shadow expert, `id / SERIALS`, since outcomes hold answers but no ids."""
@@ -17,36 +16,24 @@ ROUND_SECONDS = 0.15
 YEAR_2100_MS = 4_102_444_800_000
 
 
-class Upstream(threading.Thread):
+class Upstream(Traffic):
     """Each round commits some events, and the labels, repeats, corrections and withdrawals that have come due."""
 
     def __init__(self, ensemble, seed):
-        super().__init__(daemon=True)
-        self.ensemble, self.random = ensemble, random.Random(seed)
+        super().__init__(ensemble, seed)
         self.rounds = 0
         """Committed so far."""
-        self.failure = None
         self.misstamping = False
         """While set, some records get a timestamp that cannot be true."""
         self._due = defaultdict(list)
-        self._stopping = threading.Event()
         self._producer = None
 
-    def run(self):
-        try:
-            while not self._stopping.wait(ROUND_SECONDS):
-                self._plan(self.rounds + 1)
-                self._commit_round()
-            while self._due:
-                self._commit_round()
-        except Exception as error:
-            self.failure = error
-
-    def finish(self):
-        self._stopping.set()
-        self.join(2 * PATIENCE)
-        assert not self.is_alive()
-        assert not self.failure, self.failure
+    def flow(self):
+        while not self.stopping.wait(ROUND_SECONDS):
+            self._plan(self.rounds + 1)
+            self._commit_round()
+        while self._due:
+            self._commit_round()
 
     def _plan(self, round_):
         draw = self.random
