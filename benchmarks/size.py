@@ -89,7 +89,7 @@ def measure_restore(job: Reweigh) -> None:
 def measure_expiry(job: Reweigh, places: dict[str, list[Path]]) -> None:
     """Restart with a ttl that every event has outlived."""
     before = {name: disk_bytes(folders) for name, folders in places.items()}
-    job.ttl = "1s"
+    job.shorten_ttl("1s")
     start = time.monotonic()
     job.start()
     while job.status().tally.pending:

@@ -52,8 +52,15 @@ class Reweigh(Job):
         }
 
     def command(self) -> list[str]:
-        (self.folder / "reweigh.toml").write_text(tomli_w.dumps(self.config()))
-        return [*REWEIGH, "run", "reweigh.toml", "--state-dir", "state", "--port", str(free_port())]
+        return [*REWEIGH, "run", self._write_config(), "--state-dir", "state", "--port", str(free_port())]
+
+    def shorten_ttl(self, ttl: str) -> None:
+        self.ttl = ttl
+        subprocess.run([*REWEIGH, "control", self._write_config(), "accept"], check=True, capture_output=True)
+
+    def _write_config(self) -> str:
+        (path := self.folder / "reweigh.toml").write_text(tomli_w.dumps(self.config()))
+        return str(path)
 
     def status(self) -> Status | None:
         return asyncio.run(read_status(load_config(self.folder / "reweigh.toml")))
