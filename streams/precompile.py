@@ -1,15 +1,10 @@
-"""`python -m reweigh.streams.precompile` fills numba's cache for every rule, as the image's build does.
+"""`python -m reweigh.streams.precompile` fills numba's cache for every rule, as the image's build does."""
 
-Given a rule and what silence means, it compiles only for those.
-"""
-
-import sys
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
 from reweigh.experts.learning.rules.registry import RULES
-from reweigh.streams.compiling import when_compiling
 from reweigh.streams.config import Config
 from reweigh.streams.core.learner.state import new_learner
 
@@ -21,23 +16,15 @@ TASKS: tuple[dict[str, Any], ...] = (
 )
 
 
-def _config(task: dict[str, Any], rule: str, interval: float | None = None) -> Config:
+def configs() -> Iterator[Config]:
     experts = {name: {"field": name} for name in "abc"}
-    learner = {"rule": rule, "guard": True, "interval": interval}
-    return Config.model_validate({"name": "precompile", "experts": experts, "learner": learner, **task})
-
-
-def every_config() -> Iterator[Config]:
     for task, rule in product(TASKS, RULES):
-        has_intervals = (rule, task["task"]) == ("auto", "regression")
-        yield _config(task, rule, interval=0.9 if has_intervals else None)
-
-
-def one_config(rule: str, silence: str) -> Config:
-    return _config({"task": "binary", "labels": {"ttl": "1d", "silence": silence}}, rule)
+        learner: dict[str, Any] = {"rule": rule, "guard": True}
+        if (rule, task["task"]) == ("auto", "regression"):
+            learner["interval"] = 0.9
+        yield Config.model_validate({"name": "precompile", "experts": experts, "learner": learner, **task})
 
 
 if __name__ == "__main__":
-    with when_compiling(print):
-        for config in [one_config(*sys.argv[1:])] if sys.argv[1:] else every_config():
-            new_learner(config).warm_up()
+    for config in configs():
+        new_learner(config).warm_up()

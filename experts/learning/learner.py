@@ -360,13 +360,18 @@ class Learner:
             **self._measures.of_ensemble(experts),
         )
 
-    def warm_up(self) -> None:
-        """Compile or load every kernel that this config needs, so that the first real batch does not wait for it."""
+    def warm_up(self, learning: bool = True) -> None:
+        """Compile or load every kernel that this config needs, so that the first real batch does not wait for it.
+
+        Those for `learning` take three quarters of the time.
+        """
         spare = self._afresh()
         zeros, fields = np.zeros(2), len(self.settings.context_fields)
         events = Events(np.zeros((2, len(self.experts), self.task.width)), np.ones(2, np.uint64), np.zeros((2, fields)))
         step = np.array([Step.LABELLED, Step.SILENT], np.uint8)
-        spare.learn(Steps(step, zeros, zeros, events.answers[:, 0], zeros + 1), spare.weights().serve(events).receipts)
+        receipts = spare.weights().serve(events).receipts
+        if learning:
+            spare.learn(Steps(step, zeros, zeros, events.answers[:, 0], zeros + 1), receipts)
         spare.diagnostics()
 
     def dump(self) -> bytes:

@@ -65,7 +65,7 @@ def replay(
         filter(None, (file, config, options.labels)), {option: path for option, path in targets.items() if path}
     )
     timing = Timing(delay_seconds, ttl_seconds, silence)
-    with terminal.working(settings.rule, silence or "unknown") as step:
+    with terminal.working() as step:
         if ensemble:
             stream = ask_stream(file, timing, ensemble, step("Asking the experts"), options)
             done = run(stream, settings, ensemble.shadows, ensemble.folder, step("Learning"), ensemble.decisions)

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import sys
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -12,6 +13,7 @@ from typing import Any
 
 from reweigh.experts.adapters.panel import Panel
 from reweigh.experts.learning.carry_over import require_that_it_carries_over
+from reweigh.experts.learning.learner import Learner
 from reweigh.streams.codecs import load_decoder, load_encoder
 from reweigh.streams.compiling import when_compiling
 from reweigh.streams.config import Config
@@ -41,6 +43,8 @@ FINISH_S, LEAVE_S = 5.0, 2.0
 """On SIGTERM: the most for finishing batches, and then for leaving the group. Nothing depends on either."""
 UNREACHABLE_AFTER_S = 5.0
 STUCK_AFTER_S = 90
+COMPILER_TURN_S = 0.0002
+"""The longest that the compiler's thread holds up the event loop at a time. A round gives way to it hundreds of times."""
 
 SHADOW_WAIT_S = 0.01
 """Time enough for a quick shadow's answers to be in the predictions, and a third of the pause between rounds."""
@@ -54,6 +58,7 @@ class Worker:
         self._stages: list[Stage] = []
         self._app: App | None = None
         self._replicas: Replicas | None = None
+        self._can_learn = asyncio.Event()
 
     async def run(self, host: str, port: int, seed: bytes | None) -> None:
         """Return on SIGTERM or SIGINT. Any unexpected error is raised: a restart is always safe."""
@@ -86,6 +91,8 @@ class Worker:
         has_settings = await check_settings(config)
         encoder = await load_encoder(config)
         topics = await ensure_topics(config)
+        with when_compiling(partial(_announce, vitals)):
+            await asyncio.to_thread(learner.warm_up, learning=False)  # here, as no transaction could wait for it
         check_size_limits(config, learner.weights(), topics.record_bytes, encoder)
         if not has_settings:
             await keep_settings(config)
@@ -94,8 +101,6 @@ class Worker:
         vitals.now = clock.now
         if seed and not await send_seed(config, topics, seed):
             log.info("This ensemble already has a history, so --start-from is not used")
-        with when_compiling(partial(_announce, vitals), config.learner.rule, config.silence):
-            await asyncio.to_thread(learner.warm_up)  # here, as no transaction could wait for it
         _announce(vitals, "joining the group and taking partitions")
 
         app = self._app = App(config, clock.now)
@@ -108,13 +113,14 @@ class Worker:
         app.holdings = replicas.holdings
         await replicas.reader.start()
         intake = Intake(shared, panel, decoder, schemas)
-        self._stages = [intake, Ledgers(shared, replicas, self._end), Learning(shared, weights)]
+        self._stages = [intake, Ledgers(shared, replicas, self._end), Learning(shared, weights, self._can_learn)]
         for stage in self._stages:
             self._add_agent(app, stage)
             await stage.reader.start()
         app.on_partitions_assigned.connect(self._on_assigned)
 
         _tune_garbage_collector()
+        self._spawn(self._warm_up(learner, vitals))
         self._spawn(shared.following.run())
         self._spawn(shared.upkeep.run())
         self._spawn(clock.run())
@@ -123,6 +129,15 @@ class Worker:
         for stage in self._stages:
             self._spawn(stage.run())
         await self._watch(shared, address)
+
+    async def _warm_up(self, learner: Learner, vitals: Vitals) -> None:
+        """On a first start this takes most of the time, so predictions do not wait for it."""
+        usual = sys.getswitchinterval()
+        sys.setswitchinterval(COMPILER_TURN_S)
+        with when_compiling(lambda _: _announce(vitals, "compiling the rest of the learner, while predictions go out")):
+            await asyncio.to_thread(learner.warm_up)
+        sys.setswitchinterval(usual)
+        self._can_learn.set()
 
     def _add_agent(self, app: App, stage: Stage) -> None:
         @app.agent(app.batches(*stage.topics), name=stage.name)
@@ -156,7 +171,8 @@ class Worker:
                 raise RuntimeError(f"a rebalance has not ended in {STUCK_AFTER_S} s; REWEIGH_VERBOSE=1 logs its steps")
             await shared.group.check()
             joined = app.rebalancing_count and not app.rebalancing and shared.following.loaded.is_set()
-            if not vitals.ready and joined and not vitals.warming and all(stage.is_open for stage in self._stages):
+            is_warm = self._can_learn.is_set() and not vitals.warming
+            if not vitals.ready and joined and is_warm and all(stage.is_open for stage in self._stages):
                 vitals.ready = True
                 log.info("Ready. The live page and /metrics are at %s", address)
 

@@ -24,7 +24,7 @@ StartStep = Callable[[str], Callable[[float], None]]
 
 
 @contextmanager
-def working(rule: str, silence: str) -> Iterator[StartStep]:
+def working() -> Iterator[StartStep]:
     """Show a bar if standard error is a terminal. Whatever users' models print goes there too, not into the result."""
     console = Console(stderr=True)
 
@@ -39,7 +39,7 @@ def working(rule: str, silence: str) -> Iterator[StartStep]:
         with (
             redirect_stdout(sys.stderr),
             Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
-            when_compiling(tell, rule, silence),
+            when_compiling(tell),
         ):
 
             def start(name: str) -> Callable[[float], None]:

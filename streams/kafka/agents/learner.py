@@ -4,6 +4,7 @@ It needs no transaction. A snapshot holds its own offset, so any snapshot plus t
 is written is written again until it is seen in the changelog.
 """
 
+import asyncio
 import time
 from collections.abc import Mapping
 
@@ -36,11 +37,11 @@ class Learning(Stage):
     name = "learner"
     pace = 0.25
 
-    def __init__(self, shared: Shared, table: Table) -> None:
+    def __init__(self, shared: Shared, table: Table, can_learn: asyncio.Event) -> None:
         config = shared.config
         self._place = TopicPartition(config.topic("outcomes"), 0)
         super().__init__(shared, [self._place.topic], Reader(8 << 20, 8 << 20, **client_options(config)))
-        self._table = table
+        self._table, self._can_learn = table, can_learn
         self._state: LearnerState | None = None
         self._published: Status | None = None
         self._written: SnapshotName | None = None
@@ -62,6 +63,9 @@ class Learning(Stage):
             self.seek(self._place, self._state.offset)
 
     async def poll(self) -> list[Span]:
+        if self._written and not self._can_learn.is_set():  # but a new ensemble gets its first weights at once
+            await self._can_learn.wait()
+            return []
         first = self._published is None
         unsaved = self._state and self._written and self._written.offset != self._state.offset
         return await self.reader.poll(0 if first else 0.3 if unsaved else 1.0)
