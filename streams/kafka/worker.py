@@ -44,7 +44,7 @@ FINISH_S, LEAVE_S = 5.0, 2.0
 UNREACHABLE_AFTER_S = 5.0
 STUCK_AFTER_S = 90
 COMPILER_TURN_S = 0.0002
-"""The longest that the compiler's thread holds up the event loop at a time. A round gives way to it hundreds of times."""
+"""How long the compiler's thread may keep the event loop waiting, which it does hundreds of times in a round."""
 
 SHADOW_WAIT_S = 0.01
 """Time enough for a quick shadow's answers to be in the predictions, and a third of the pause between rounds."""
