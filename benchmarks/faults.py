@@ -1,6 +1,6 @@
 """The long form of the fault suite, on a three-node cluster.
 
-uv run python -m benchmarks.faults soak [--faults 300] [--seed 1]
+uv run python -m benchmarks.faults soak [--faults 300] [--seed 1] [--workers-only]
 uv run python -m benchmarks.faults sabotage
 uv run python -m benchmarks.faults operators
 """
@@ -26,8 +26,8 @@ from tests.service.harness import Ensemble, Kafka
 from tests.service.trial import Trial
 
 TTL_SECONDS = 60
-DECK = [*faults.REQUEST_FAULTS * 12, *faults.HAND_OVERS * 6, *faults.SLOW_FAULTS, *faults.CLUSTER_FAULTS]
-DECK += [*faults.SERVER_FAULTS, *[faults.kill_a_server] * 3]
+WORKERS_DECK = [*faults.REQUEST_FAULTS * 12, *faults.HAND_OVERS * 6, *faults.SLOW_FAULTS]
+DECK = [*WORKERS_DECK, *faults.CLUSTER_FAULTS, *faults.SERVER_FAULTS, *[faults.kill_a_server] * 3]
 """The faults of one trial, so that every kind comes up. The quicker a kind, the more often."""
 PROVOCATIONS = {
     "fencing": ([faults.pause] * 10, "are repeats|did not reach the learner once|not learned once"),
@@ -41,7 +41,7 @@ app = typer.Typer(help=__doc__, no_args_is_help=True, add_completion=False, pret
 
 
 @contextmanager
-def a_cluster(size: int = 3) -> Iterator[list[Broker]]:
+def a_cluster(size: int) -> Iterator[list[Broker]]:
     folder = Path(tempfile.mkdtemp(prefix="reweigh-faults-"))
     print(f"Logs and data are in {folder}, and stay there only if the run fails.", flush=True)
     nodes = cluster(folder, size, {"auto.create.topics.enable": "false"})
@@ -56,29 +56,31 @@ def a_cluster(size: int = 3) -> Iterator[list[Broker]]:
 
 
 @contextmanager
-def a_trial(nodes: list[Broker], seed: int, without: str | None = None) -> Iterator[Trial]:
+def a_trial(nodes: list[Broker], seed: int, servers: int = 0, without: str | None = None) -> Iterator[Trial]:
     kafka = Kafka(",".join(node.address for node in nodes))
     with Ensemble(kafka, nodes[0].folder.parent / f"seed-{seed}") as ensemble:
         if without:
             ensemble.command = sabotage.command(without)
-        with Trial(ensemble, seed, TTL_SECONDS, nodes, servers=0 if without else 2) as trial:
+        with Trial(ensemble, seed, TTL_SECONDS, nodes, servers=servers) as trial:
             yield trial
     kafka.delete(*(topic for topic in kafka.topics() if topic.startswith(ensemble.name)))
 
 
 @app.command()
-def soak(count: Annotated[int, typer.Option("--faults")] = 300, seed: int = 1) -> None:
+def soak(count: Annotated[int, typer.Option("--faults")] = 300, seed: int = 1, workers_only: bool = False) -> None:
     """Throw every kind of fault at a loaded ensemble, and check each promise after every deck of them.
 
-    SIGTERM ends it early, once it has checked the faults so far.
+    SIGTERM ends it early, once it has checked the faults so far. `--workers-only` needs less CPU: it has one
+    broker and no servers, and so none of their faults.
     """
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     started, done, events, stalls = time.monotonic(), Counter[str](), 0, []
-    with a_cluster() as nodes:
+    deck, brokers, servers = (WORKERS_DECK, 1, 0) if workers_only else (DECK, 3, 2)
+    with a_cluster(brokers) as nodes:
         while done.total() < count and not stopping.is_set():
-            with a_trial(nodes, seed + done.total()) as trial:
-                for fault in trial.random.sample(DECK, min(len(DECK), count - done.total())):
+            with a_trial(nodes, seed + done.total(), servers) as trial:
+                for fault in trial.random.sample(deck, min(len(deck), count - done.total())):
                     if stopping.is_set():
                         break
                     done[fault.__name__] += 1
