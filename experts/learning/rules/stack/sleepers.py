@@ -75,7 +75,7 @@ def regress(moments: Moments, kept: Ints) -> tuple[Floats, Floats]:
 def fill(stand_ins: StandIns, answers: Floats) -> tuple[Floats, Floats]:
     """Return the answers with stand-ins for sleepers, and each event's alarm."""
     alarm = np.zeros(len(answers))
-    if len(stand_ins.mean) and stand_ins.ready[0]:
+    if len(stand_ins.mean):
         answers = answers.copy()
         _fill_all(stand_ins, answers, alarm, _room(len(stand_ins.mean)))
     return answers, alarm
@@ -146,7 +146,7 @@ def _alarm(stand_ins: StandIns, filled: Floats, deviations: Floats) -> float:
 
 @kernel
 def _fill_all(stand_ins: StandIns, answers: Floats, alarm: Floats, room: _Scratch) -> None:
-    for k in range(len(answers)):
+    for k in range(len(answers) if stand_ins.ready[0] else 0):  # tested here, so that warming up compiles this
         if _stand_in(stand_ins, answers[k], room) < len(stand_ins.mean):
             alarm[k] = _alarm(stand_ins, answers[k], room.deviations)
 
