@@ -20,7 +20,7 @@ from reweigh.streams.config import Config
 from reweigh.streams.core.learner.state import new_learner
 from reweigh.streams.core.topics.size_limits import check_size_limits
 from reweigh.streams.kafka.agents.intake import Intake
-from reweigh.streams.kafka.agents.learner import Learning
+from reweigh.streams.kafka.agents.learner import PUBLISH_AGAIN_S, Learning
 from reweigh.streams.kafka.agents.ledger import Ledgers
 from reweigh.streams.kafka.agents.stage import Shared, Stage, log
 from reweigh.streams.kafka.client.clock import ClusterClock
@@ -43,6 +43,8 @@ FINISH_S, LEAVE_S = 5.0, 2.0
 """On SIGTERM: the most for finishing batches, and then for leaving the group. Nothing depends on either."""
 UNREACHABLE_AFTER_S = 5.0
 STUCK_AFTER_S = 90
+LOAD_KERNELS_S = 1.0
+"""Time enough to load kernels that are already compiled, and to see whether a learner is publishing."""
 COMPILER_TURN_S = 0.0002
 """How long the compiler's thread may keep the event loop waiting, which it does hundreds of times in a round."""
 
@@ -101,7 +103,6 @@ class Worker:
         vitals.now = clock.now
         if seed and not await send_seed(config, topics, seed):
             log.info("This ensemble already has a history, so --start-from is not used")
-        _announce(vitals, "joining the group and taking partitions")
 
         app = self._app = App(config, clock.now)
         following, upkeep = WeightsFollower(config, vitals), Upkeep(config, topics)
@@ -120,10 +121,12 @@ class Worker:
         app.on_partitions_assigned.connect(self._on_assigned)
 
         _tune_garbage_collector()
-        self._spawn(self._warm_up(learner, vitals))
         self._spawn(shared.following.run())
         self._spawn(shared.upkeep.run())
         self._spawn(clock.run())
+        self._spawn(self._warm_up(learner, vitals))
+        await self._await_compiler_if_better(vitals)
+        _announce(vitals, "joining the group and taking partitions")
         self._spawn(replicas.run())
         self._spawn(app.start())
         for stage in self._stages:
@@ -131,13 +134,21 @@ class Worker:
         await self._watch(shared, address)
 
     async def _warm_up(self, learner: Learner, vitals: Vitals) -> None:
-        """On a first start this takes most of the time, so predictions do not wait for it."""
         usual = sys.getswitchinterval()
         sys.setswitchinterval(COMPILER_TURN_S)
-        with when_compiling(lambda _: _announce(vitals, "compiling the rest of the learner, while predictions go out")):
+        with when_compiling(lambda _: _announce(vitals, "compiling the rest of the learner")):
             await asyncio.to_thread(learner.warm_up)
         sys.setswitchinterval(usual)
         self._can_learn.set()
+
+    async def _await_compiler_if_better(self, vitals: Vitals) -> None:
+        """A first start spends most of its time on the kernels that learn, and can predict without them. It does not
+        if other workers are there to do that, or if decisions by rate need the learner for their thresholds."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._can_learn.wait(), LOAD_KERNELS_S)
+        others_run = vitals.status and vitals.weights_age() < 2 * PUBLISH_AGAIN_S
+        if others_run or any(band.rate for band in self._config.decisions.values()):
+            await self._can_learn.wait()
 
     def _add_agent(self, app: App, stage: Stage) -> None:
         @app.agent(app.batches(*stage.topics), name=stage.name)
@@ -171,6 +182,8 @@ class Worker:
                 raise RuntimeError(f"a rebalance has not ended in {STUCK_AFTER_S} s; REWEIGH_VERBOSE=1 logs its steps")
             await shared.group.check()
             joined = app.rebalancing_count and not app.rebalancing and shared.following.loaded.is_set()
+            if joined and not self._can_learn.is_set():
+                vitals.starting = "compiling the rest of the learner, while predictions go out"
             is_warm = self._can_learn.is_set() and not vitals.warming
             if not vitals.ready and joined and is_warm and all(stage.is_open for stage in self._stages):
                 vitals.ready = True

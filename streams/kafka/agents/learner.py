@@ -24,7 +24,7 @@ from reweigh.streams.core.topics.weights import (
 )
 from reweigh.streams.kafka.agents.stage import Shared, Stage, log
 from reweigh.streams.kafka.client.connection import client_options
-from reweigh.streams.kafka.client.reader import Reader, Span
+from reweigh.streams.kafka.client.reader import NO_LIMIT, Reader, Span
 from reweigh.streams.kafka.state.published import read_table
 
 PUBLISH_AGAIN_S = 3.0
@@ -63,9 +63,10 @@ class Learning(Stage):
             self.seek(self._place, self._state.offset)
 
     async def poll(self) -> list[Span]:
-        if self._written and not self._can_learn.is_set():  # but a new ensemble gets its first weights at once
-            await self._can_learn.wait()
-            return []
+        # While the kernels are being compiled it reads nothing, but for a new ensemble's seed, and still publishes.
+        if is_waiting := bool(self._written) and not self._can_learn.is_set():
+            await asyncio.sleep(self.pace)
+        self.reader.record_limit = 0 if is_waiting else NO_LIMIT
         first = self._published is None
         unsaved = self._state and self._written and self._written.offset != self._state.offset
         return await self.reader.poll(0 if first else 0.3 if unsaved else 1.0)

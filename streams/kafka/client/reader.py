@@ -32,6 +32,7 @@ EARLIEST, LATEST = -2, -1
 METADATA_AGE_MS = 3000
 RETRY_S = 0.25
 BACKLOG = 10
+NO_LIMIT = 1 << 30
 DECOMPRESSED_PER_FETCHED = 2
 
 
@@ -65,7 +66,7 @@ class Reader:
     def __init__(self, partition_bytes: int = 1 << 20, fetch_bytes: int = 8 << 20, **options: Any) -> None:
         self.positions: dict[TopicPartition, int] = {}
         """Where each partition is read next. Set an entry to seek; remove it to stop reading."""
-        self.record_limit = 1 << 30
+        self.record_limit = NO_LIMIT
         """For one fetch."""
         self.until: dict[TopicPartition, float] = {}
         """These partitions are read only as far as a timestamp, in whole batches."""
