@@ -42,6 +42,7 @@ class Chart {
   update() {
     const plot = (this.plot = JSON.parse(this.box.dataset.plot || "null"));
     this.lines = (plot?.series ?? []).map((line) => ({ ...line, ...this.look(line) })).sort((a, b) => a.layer - b.layer);
+    this.nameThePicked();
     const shape = JSON.stringify(this.lines.map(({ name, pen, alpha, width }) => [name, colour(pen), alpha, width]));
     const data = [plot?.x, ...this.lines.map((line) => line.values)];
     if (shape !== this.shape) {
@@ -56,6 +57,13 @@ class Chart {
       this.uplot.setData(data, !isZoomed);
       if (isZoomed) this.uplot.setScale("x", { min, max });
     }
+  }
+
+  // The legend lists only the coloured lines.
+  nameThePicked() {
+    const legend = this.box.nextElementSibling;
+    legend.querySelector("li.added")?.remove();
+    if (this.lines.some(({ pen }) => pen === "picked")) legend.append(element("li", "added", element("i", "swatch picked"), picked));
   }
 
   look({ name, pen, is_expert }) {

@@ -21,8 +21,10 @@ async function refresh() {
     answeredAt = Date.now() / 1000;
     draw();
   } catch {
-    const notice = element("strong", "bad", `No answer since ${utc(answeredAt).slice(11)}. These figures are old.`);
-    document.getElementById("state").replaceChildren(notice);
+    document.getElementById("state").replaceChildren(element("strong", "bad", `No answer since ${utc(answeredAt).slice(11)}`));
+    const tile = document.getElementById("worker");
+    const [, value, note] = tile.children;
+    [tile.className, value.textContent, note.textContent] = ["tile bad", "No answer", "these figures are old"];
   }
   setTimeout(refresh, REFRESH_MS);
 }

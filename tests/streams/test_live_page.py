@@ -99,14 +99,16 @@ def test_of_many_experts_the_broken_and_the_weightiest_have_colours_and_any_can_
     show(page, a_minute(experts))
     assert legend(page, "Weights") == ["e3", *(f"e{number}" for number in range(13, 20)), "12 more"]
     assert page.locator("#experts tbody tr").count() == 20
-    assert "benched since 15 Jan 08:00:40" in page.locator("#experts tbody tr").nth(3).inner_text()
+    assert "benched since 15 Jan 08:00:40" in page.locator("#experts tbody tr").first.inner_text()
     assert "e3 is benched: it repeats one answer." in hover(page, "Weights", 0.9)
     assert "e1 0.526%" not in hover(page, "Weights", 0.5, down=0.1)
 
     page.locator("#experts").get_by_role("button", name="e1", exact=True).click()
     assert "e1 0.526%" in hover(page, "Weights", 0.5, down=0.1)
+    assert legend(page, "Weights")[-2:] == ["12 more", "e1"]
     assert drawn(page, "Weights", "[u.series.at(-1).width, u.data.at(-1)[0]]") == [3, 0.005263]
     page.get_by_label("Pick out an expert").select_option("")
+    assert legend(page, "Weights")[-1] == "12 more"
     assert "e1 0.526%" not in hover(page, "Weights", 0.5, down=0.1)
 
 
@@ -164,6 +166,9 @@ def test_a_refresh_moves_nothing_and_the_figures_outlast_the_worker(page):
         expect(page.get_by_label("Pick out an expert")).to_have_value("e30")
     expect(page.locator("#state")).to_contain_text("No answer since", timeout=30_000)
     assert "4,321 in all" in page.locator("#working").inner_text()
+    assert tile(page, "This worker").inner_text() == "No answer"
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.locator("#state").bounding_box()["height"] <= page.locator("nav").bounding_box()["height"]
 
 
 def test_history_stays_small_and_evenly_spaced_and_covers_the_last_day():
