@@ -9,7 +9,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No worker is ready, so nothing is predicted.
+          summary: No worker is ready.
           action: Read a worker's /readyz and its log. Events wait in Kafka for as long as their topic keeps them.
 
       - alert: ReweighWorkerNotReady

@@ -22,6 +22,7 @@ def check(program, *args):
         pytest.skip(f"needs {program} on PATH")
     result = subprocess.run([program, *args], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
 
 
 def test_the_dashboard_is_what_its_generator_writes():
@@ -61,6 +62,16 @@ def test_the_dockerfile_passes_hadolint():
 
 def test_the_helm_chart_passes_lint():
     check("helm", "lint", "--strict", "deploy/helm/reweigh")
+
+
+def test_the_chart_runs_this_release_and_passes_on_what_a_platform_requires():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    values = "image.digest=sha256:ab,workers.podLabels.team=risk,workers.priorityClassName=payments"
+    rendered = yaml.safe_load_all(check("helm", "template", "fraud", "deploy/helm/reweigh", "--set", values))
+    sets = {item["metadata"]["name"]: item for item in rendered if item and item["kind"] == "StatefulSet"}
+    pod = sets["fraud-reweigh-worker"]["spec"]["template"]
+    assert pod["spec"]["containers"][0]["image"] == f"reweigh:{version}@sha256:ab"
+    assert (pod["metadata"]["labels"]["team"], pod["spec"]["priorityClassName"]) == ("risk", "payments")
 
 
 def test_the_entrypoint_lets_numba_use_what_the_image_compiled(tmp_path):

@@ -5,6 +5,8 @@ image:
   repository: reweigh
   # By default, the chart's appVersion.
   tag: ""
+  # As in sha256:…, to pin the image whatever its tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -47,11 +49,14 @@ workers:
   replicas: 2
   extraArgs: []
   # Pending events, and as much again for standbys. Kafka holds the same, so a lost volume costs only a restore.
+  # docs/performance.md has the bytes for each event. Kubernetes lets no upgrade change this: enlarge the claims themselves.
   storage: {size: 20Gi, className: ""}
   resources:
     requests: {cpu: "1", memory: 1Gi}
     limits: {memory: 2Gi}
   podAnnotations: {}
+  podLabels: {}
+  priorityClassName: ""
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -70,6 +75,8 @@ serve:
     requests: {cpu: "1", memory: 512Mi}
     limits: {memory: 1Gi}
   podAnnotations: {}
+  podLabels: {}
+  priorityClassName: ""
   nodeSelector: {}
   tolerations: []
   affinity: {}

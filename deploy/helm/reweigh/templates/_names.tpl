@@ -17,3 +17,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "reweigh.tokenSecret" -}}
 {{- .Values.serve.tokenSecret | default (printf "%s-token" (include "reweigh.name" .)) -}}
 {{- end }}
+
+{{- define "reweigh.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end }}

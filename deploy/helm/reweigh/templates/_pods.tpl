@@ -23,6 +23,7 @@ spec:
   template:
     metadata:
       labels: {{- $selector | nindent 8 }}
+        {{- with .values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
       annotations:
         checksum/config: {{ list $root.Values.config $root.Values.files | toJson | sha256sum | quote }}
         {{- with .values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
@@ -31,6 +32,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 30
+      priorityClassName: {{ quote .values.priorityClassName }}
       imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
       nodeSelector: {{ toJson .values.nodeSelector }}
       tolerations: {{ toJson .values.tolerations }}
@@ -52,7 +54,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: {{ .component }}
-          image: {{ printf "%s:%v" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) | quote }}
+          image: {{ include "reweigh.image" $root | quote }}
           imagePullPolicy: {{ $root.Values.image.pullPolicy }}
           args:
             - reweigh
@@ -152,6 +154,8 @@ metadata:
   labels: {{- include "reweigh.labels" $root | nindent 4 }}
 spec:
   maxUnavailable: 1
+  # Or a Kafka outage, in which no worker is ready, would stop every node from draining.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- $selector | nindent 6 }}
 {{- end }}
