@@ -66,7 +66,7 @@ def upsets(events: int) -> dict[str, tuple[Trial, dict[int, Control]]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder of the public evaluation streams")
-    parser.add_argument("--rule", default="blend")
+    parser.add_argument("--rule", default="auto")
     given, trials = parser.parse_args(), upsets(150_000)
     folder, settings = given.data, LearnerSettings(rule=given.rule)
     for name in ("ulb_fraud_experts", "handbook_fraud_experts") if folder else ():
