@@ -9,8 +9,11 @@ import uuid
 
 def remove_fencing():
     """Every producer gets a transactional id of its own, so none can shut out the one before it."""
+    from reweigh.streams.kafka.client import writer
     from reweigh.streams.kafka.client.writer import Writer
 
+    # Nobody aborts a paused worker's open transaction now, so it would hold up readers past the suite's patience.
+    writer.TRANSACTION_TIMEOUT_MS = 15_000
     make = Writer.__init__
 
     def unfenced(self, options, batch_bytes, transactional_id=None, *rest):
