@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,14 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: runs only with --slow, as the long form of the fault suite does")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    """Compile the learner once. Otherwise every worker would, at the same time, and outlast the waits for it."""
+    config = session.config
+    if config.getoption("numprocesses") and not hasattr(config, "workerinput"):
+        subprocess.run([sys.executable, "-m", "reweigh.streams.precompile"], check=True)
 
 
 def pytest_runtest_setup(item):
